@@ -1,0 +1,1 @@
+"""Next-item recommendation from a trained bundle."""

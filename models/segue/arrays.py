@@ -1,0 +1,22 @@
+"""Names for the NumPy arrays that pass between modules, and the ragged-array idioms on them."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Bools = NDArray[np.bool_]
+Floats = NDArray[np.floating[Any]]
+Ints = NDArray[np.integer[Any]]
+
+
+def ranges(starts: Ints, counts: Ints) -> Ints:
+    """Join `arange(start, start + count)` for each pair."""
+    before = counts.cumsum() - counts
+    return np.arange(counts.sum()) + (starts - before).repeat(counts)
+
+
+def owners(counts: Ints) -> Ints:
+    """Give each element of consecutive groups, `counts` long, the number of its group."""
+    return np.arange(len(counts)).repeat(counts)

@@ -1,0 +1,1 @@
+"""Training: from an event log to a bundle."""

@@ -1,0 +1,128 @@
+"""Item text to frozen sentence vectors (ISDSRec, Eq. 3), each text encoded only once."""
+
+import hashlib
+import os
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import platformdirs
+import polars as pl
+
+from segue.arrays import Floats
+from segue.errors import InputError
+
+CHUNK = 256
+"""Texts encoded between writes to the cache: the most that a killed run loses."""
+
+
+def item_texts(frame: pl.DataFrame, columns: Sequence[str]) -> list[str]:
+    """Join each item's named fields, the title first so that truncation spares it."""
+    fields = []
+    for name in columns:
+        value = pl.col(name)
+        if frame.schema[name] == pl.List:
+            value = value.cast(pl.List(pl.String)).list.join(", ")
+        fields.append(pl.when(value != "").then(pl.lit(f"{name}: ") + value))
+    if not fields:
+        return [""] * len(frame)
+    joined = pl.concat_str(fields, separator="; ", ignore_nulls=True)
+    return frame.select(joined).to_series().to_list()
+
+
+class TextEncoder:
+    """A sentence-transformers model behind a cache. It loads only if a text is not cached."""
+
+    def __init__(self, name: str, device: str = "cpu", trust_remote_code: bool = False) -> None:
+        self.name = name
+        self._device = device
+        self._trust_remote_code = trust_remote_code
+        folder = Path(os.environ.get("SEGUE_CACHE_DIR") or platformdirs.user_cache_dir("segue"))
+        self._path = folder / "text-vectors" / f"{_identity(name)}.sqlite"
+
+    def uncached(self, texts: Sequence[str]) -> list[str]:
+        """The distinct texts that still need encoding."""
+        with closing(self._connect()) as cache:
+            return [text for text in dict.fromkeys(texts) if text and not _find(cache, text)]
+
+    def encode(self, texts: Sequence[str]) -> Iterator[int]:
+        """Put texts into the cache a chunk at a time, and yield each chunk's size."""
+        with closing(self._connect()) as cache:
+            for start in range(0, len(texts), CHUNK):
+                chunk = list(texts[start : start + CHUNK])
+                vectors = self._model.encode(
+                    chunk, normalize_embeddings=True, show_progress_bar=False
+                ).astype("<f4")
+                rows = zip(map(_key, chunk), map(np.ndarray.tobytes, vectors), strict=True)
+                with cache:
+                    cache.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?)", rows)
+                yield len(chunk)
+        vars(self).pop("_model", None)  # Training needs the memory.
+
+    def vectors(self, texts: Sequence[str]) -> Floats:
+        """The cached unit vectors, [texts, dim]. An empty text has a row of zeros."""
+        table = np.zeros((len(texts), 0), np.float32)
+        with closing(self._connect()) as cache:
+            for row, text in enumerate(texts):
+                if text:
+                    vector = np.frombuffer(_find(cache, text), "<f4")
+                    if not table.size:
+                        table = np.zeros((len(texts), len(vector)), np.float32)
+                    table[row] = vector
+        return table
+
+    @cached_property
+    def _model(self) -> Any:
+        from sentence_transformers import SentenceTransformer
+        from transformers.utils.logging import disable_progress_bar
+
+        disable_progress_bar()  # type: ignore[no-untyped-call]
+        try:
+            # Pooling comes from the model's own files, and "auto" keeps its saved precision.
+            return SentenceTransformer(
+                self.name,
+                device=self._device,
+                trust_remote_code=self._trust_remote_code,
+                model_kwargs={"dtype": "auto"},
+            )
+        except Exception as error:  # The hub, tokenizers and transformers share no error type.
+            cause = str(error).strip().partition("\n")[0]
+            raise InputError(
+                f"The encoder {self.name!r} can't be loaded: {cause}\n"
+                "Give --encoder a sentence-transformers model or folder, or 'none' to train on "
+                "IDs alone. A model that brings its own code also needs --trust-remote-code."
+            ) from error
+
+    def _connect(self) -> sqlite3.Connection:
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            cache = sqlite3.connect(self._path, timeout=60)
+            cache.execute("CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB)")
+        except (OSError, sqlite3.Error) as error:
+            raise InputError(
+                f"The text cache {self._path} can't be used: {error}. "
+                "Delete it, or set SEGUE_CACHE_DIR to a folder that you can write to."
+            ) from error
+        return cache
+
+
+def _identity(encoder: str) -> str:
+    """A hub model is known by its name; a folder also by its files, which may be replaced."""
+    parts: list[object] = [encoder]
+    if (folder := Path(encoder)).is_dir():
+        files = sorted(path for path in folder.resolve().rglob("*") if path.is_file())
+        parts = [(path, path.stat().st_size, path.stat().st_mtime_ns) for path in files]
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+
+def _key(text: str) -> bytes:
+    return hashlib.sha256(text.encode()).digest()
+
+
+def _find(cache: sqlite3.Connection, text: str) -> bytes:
+    row = cache.execute("SELECT vector FROM vectors WHERE key = ?", (_key(text),)).fetchone()
+    return row[0] if row else b""
