@@ -1,10 +1,11 @@
 """A log and an item file, once read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import polars as pl
 
 from segue.arrays import Floats, Ints
+from segue.logs.report import Report
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,9 @@ class EventLog:
     """Each event's position in `type_names`, or None if the log has no type column."""
     type_names: tuple[str, ...] = ()
     """Distinct and sorted, as `event_type_name` spells them."""
+    titles: "ItemTable | None" = None
+    """Item text found in the log itself, for when there is no item file."""
+    report: Report = field(default_factory=Report)
 
 
 @dataclass(frozen=True)
@@ -35,3 +39,4 @@ class ItemTable:
     text_columns: tuple[str, ...]
     """The text and list columns that describe an item to the encoder, the title first."""
     title_column: str | None
+    warnings: tuple[str, ...] = ()

@@ -1,0 +1,1 @@
+"""Reading event logs and item files as people export them."""

@@ -1,0 +1,54 @@
+"""The flags that say how files are read, and the short report of how they were."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from pydantic import ValidationError
+
+from segue.errors import InputError, describe
+from segue.logs.options import ReadOptions
+from segue_service.cli.console import stderr, warn
+
+if TYPE_CHECKING:
+    from segue.logs.tables import EventLog, ItemTable
+
+
+def with_read_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Replace a command's `reading` parameter with one flag for each field of `ReadOptions`."""
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        flags = {name: arguments.pop(name, None) for name in ReadOptions.model_fields}
+        listed = ",".join(flags["ignore_events"] or ()).split(",")
+        flags["ignore_events"] = tuple(name.strip() for name in listed if name.strip())
+        try:
+            reading = ReadOptions(**flags)
+        except ValidationError as error:
+            raise InputError("--" + describe(error, most=1).replace("_", "-")) from error
+        command(**arguments, reading=reading)
+
+    own = inspect.signature(command, eval_str=True).parameters
+    parameters = [parameter for name, parameter in own.items() if name != "reading"]
+    parameters += map(_flag, ReadOptions.model_fields)
+    vars(run)["__signature__"] = inspect.Signature(parameters)
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
+
+
+def _flag(name: str) -> inspect.Parameter:
+    field = ReadOptions.model_fields[name]
+    kind: Any = list[str] | None if name == "ignore_events" else field.annotation
+    option = typer.Option(help=field.description, rich_help_panel="Reading files")
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind, option]
+    )
+
+
+def print_short_report(log: "EventLog", items: "ItemTable | None") -> None:
+    report = log.report
+    stderr.print(f"{report.events:,} events, {report.users:,} users, {report.items:,} items")
+    for message in report.warnings + (items.warnings if items else ()):
+        warn(message)
