@@ -1,1 +1,22 @@
-"""Next-item recommendation from a trained bundle."""
+"""Next-item recommendation from a trained bundle.
+
+The names listed here, and those of `segue.client`, are the public Python API.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from segue.errors import SegueError
+from segue.recommendation import Recommendation, ScoredItem
+
+if TYPE_CHECKING:
+    from segue.recommender import Recommender
+
+__all__ = ["Recommendation", "Recommender", "ScoredItem", "SegueError"]
+
+
+def __getattr__(name: str) -> Any:
+    # Imported late, so that `segue --help` and the client don't wait for NumPy and polars.
+    if name == "Recommender":
+        return import_module("segue.recommender").Recommender
+    raise AttributeError(f"module 'segue' has no attribute {name!r}")

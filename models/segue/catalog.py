@@ -1,0 +1,66 @@
+"""The items of a bundle: the one place where IDs become indices."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from segue.arrays import Array, Floats, Ints
+from segue.errors import RequestError
+
+
+class Catalog:
+    """Row `i` of `frame` is item `i` in every table of the bundle."""
+
+    def __init__(self, frame: pl.DataFrame, title_column: str | None = None) -> None:
+        self.frame = frame
+        self.title_column = title_column
+        self.ids: list[str] = frame["item_id"].to_list()
+        self._index = {item_id: item for item, item_id in enumerate(self.ids)}
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def lookup(self, item_ids: Iterable[str]) -> Ints:
+        """Each ID's index, or -1 for an ID that the catalog lacks."""
+        find = self._index.get
+        return np.array([find(item_id, -1) for item_id in item_ids], np.int64)
+
+    def known(self, item_ids: Iterable[str]) -> Ints:
+        items = self.lookup(item_ids)
+        return items[items >= 0]
+
+    def column(self, name: str, field: str) -> pl.Series:
+        """The item-file column that a request's `field` names."""
+        if name not in self.frame.columns:
+            raise RequestError(
+                f"{field}: the item file has no column {name!r}. "
+                f"It has: {', '.join(self.frame.columns)}."
+            )
+        return self.frame[name]
+
+    def attributes(self, items: Ints, columns: Iterable[str]) -> list[dict[str, Any]]:
+        values = {name: self.frame[name].gather(items).to_list() for name in columns}
+        return [{name: values[name][row] for name in values} for row in range(len(items))]
+
+    def search(self, text: str, limit: int, preference: Floats) -> Ints:
+        """The items whose title or ID has every word of `text`, highest `preference` first."""
+        found: Array = np.arange(len(self))
+        haystack = self._searchable
+        for word in dict.fromkeys(text.lower().split()):
+            matches = haystack.str.contains(word, literal=True)
+            found, haystack = found[matches.to_numpy()], haystack.filter(matches)
+        order = -preference[found]
+        order[found == self._index.get(text.strip(), -1)] = -np.inf
+        if len(found) > limit:
+            best = np.sort(order.argpartition(limit)[:limit])
+            found, order = found[best], order[best]
+        return found[order.argsort(kind="stable")]
+
+    @cached_property
+    def _searchable(self) -> pl.Series:
+        columns = filter(None, (self.title_column, "item_id"))
+        text = pl.concat_str(columns, separator=" ", ignore_nulls=True).str.to_lowercase()
+        return self.frame.select(text).to_series()

@@ -1,0 +1,46 @@
+"""The torch layers that both networks use."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+MASKED = -1e4
+"""Added to a logit to hide it. Unlike -inf, it leaves a row of pure padding finite."""
+
+
+class Dropout(nn.Module):
+    """Dropout that draws one random byte an element, and so rounds its rate to 1/256.
+
+    On a CPU, torch's own draws a whole number for each element, which costs more than the
+    matrix products around it.
+    """
+
+    def __init__(self, rate: float) -> None:
+        super().__init__()
+        self._threshold = min(round(rate * 256), 255)
+
+    def forward(self, states: Tensor) -> Tensor:
+        if not (self.training and self._threshold):
+            return states
+        words = torch.empty(math.ceil(states.numel() / 8), dtype=torch.int64, device=states.device)
+        draws = words.random_(-(2**63), None).view(torch.uint8)[: states.numel()]
+        kept = (draws >= self._threshold).view(torch.uint8).to(states.dtype)
+        return states * kept.mul_(256 / (256 - self._threshold)).view(states.shape)
+
+
+def attend(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None) -> Tensor:
+    """Scaled dot-product attention.
+
+    queries: [..., n, dim]. keys, values: [..., m, dim]. bias broadcasts to [..., n, m].
+    Written out because histories are short: fused kernels are slower on them.
+    """
+    logits = queries @ keys.transpose(-1, -2) * queries.shape[-1] ** -0.5
+    if bias is not None:
+        logits = logits + bias.to(logits.dtype)
+    return logits.softmax(-1) @ values
+
+
+def mask_bias(mask: Tensor) -> Tensor:
+    """0 where the mask is true, and MASKED elsewhere."""
+    return (1 - mask.float()) * MASKED

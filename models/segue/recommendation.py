@@ -1,0 +1,49 @@
+"""What a caller gets back."""
+
+import os
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+
+@dataclass(slots=True)
+class ScoredItem:
+    item_id: str
+    score: float
+    attributes: dict[str, Any] = field(default_factory=dict)
+    """The item-file columns that the request named in `include`."""
+
+
+@dataclass(slots=True)
+class Recommendation:
+    items: list[ScoredItem]
+    """Distinct, and best first."""
+    model: str
+    mode: str | None
+    version: str
+    source: Literal["model", "popular"]
+    unknown_items: list[str]
+    degraded: list[str] = field(default_factory=list)
+    explanation: dict[str, Any] | None = None
+
+    def to_reply(self, request_id: str | None = None) -> dict[str, Any]:
+        """The JSON of the HTTP reply."""
+        reply = {
+            "request_id": request_id or new_request_id(),
+            "items": [
+                {"item_id": item.item_id, "score": item.score, **item.attributes}
+                for item in self.items
+            ],
+            "model": self.model,
+            "mode": self.mode,
+            "version": self.version,
+            "source": self.source,
+            "unknown_items": self.unknown_items,
+            "degraded": self.degraded,
+        }
+        if self.explanation is not None:
+            reply["explanation"] = self.explanation
+        return reply
+
+
+def new_request_id() -> str:
+    return os.urandom(12).hex()

@@ -1,0 +1,21 @@
+"""The items nearest to an item, by the cosine of their vectors."""
+
+from collections.abc import Sequence
+
+from segue.bundle import Version
+from segue.query import Query, Ranked
+from segue.runtimes import Runtime
+
+TABLE = "directions"
+
+
+class SimilarScorer:
+    """Ranks by nearness to the newest item of each history."""
+
+    def __init__(self, version: Version, runtime: Runtime) -> None:
+        self._directions = version.table(TABLE)
+        self._index = runtime.index(self._directions)
+
+    def rank(self, queries: Sequence[Query]) -> list[Ranked]:
+        items = [query.history.items[-1] for query in queries]
+        return self._index.top(self._directions[items], queries)
