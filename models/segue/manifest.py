@@ -76,5 +76,6 @@ class Manifest(Record):
     """Every training setting."""
     models: dict[str, ModelEntry]
     validation: Figures = {}
+    validation_events: int = 0
     files: dict[str, str] = {}
     """Each file's SHA-256, by its path within the version."""

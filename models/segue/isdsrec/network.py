@@ -29,9 +29,11 @@ class ItemEncoder(nn.Module):
         identity = self.ids(items.clamp(max=self.unknown_id))
         if not self.has_text:
             return identity
-        meaning = self.norm(self.project(semantic).float())
+        projected = self.project(semantic)
+        # Under mixed precision, keep to the narrow type: these tensors span the whole catalog.
+        meaning, identity = self.norm(projected).to(projected.dtype), identity.to(projected.dtype)
         gate = self.gate(torch.cat([identity, meaning], -1)).sigmoid()
-        return torch.lerp(meaning, identity, gate.float())
+        return meaning + gate * (identity - meaning)
 
 
 class InputStates(nn.Module):
@@ -56,7 +58,7 @@ class InputStates(nn.Module):
         positions = torch.arange(mask.shape[1], device=mask.device)
         if not self.from_newest:
             positions = (mask.sum(1, keepdim=True) - 1 - positions).clamp(min=0)
-        states = vectors + gap + self.positions(positions)
+        states = vectors.float() + gap + self.positions(positions)
         if self.types is not None:
             states = states + self.types(types)
         return self.dropout(self.norm(states))

@@ -1,0 +1,63 @@
+"""`segue demo`."""
+
+import tempfile
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from segue.errors import needs_extra
+from segue_service.cli.console import Json, stderr
+from segue_service.cli.progress import showing_stages
+from segue_service.cli.train import print_outcome
+
+commands = typer.Typer()
+
+MINUTES = 2
+
+
+@commands.command()
+def demo(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port to serve on.")] = 8000,
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="Keep the shop's files and its bundle here, and reuse them."
+        ),
+    ] = None,
+    serve: Annotated[bool, typer.Option(help="Serve the bundle once it is trained.")] = True,
+    as_json: Json = False,
+) -> None:
+    """Make up a small shop, train on it, and serve the result."""
+    from segue.bundle import Bundle
+    from segue_service import server
+    from segue_service.settings import ServeSettings
+
+    with tempfile.TemporaryDirectory(prefix="segue-demo-") as scratch:
+        bundle = out or Path(scratch)
+        if Bundle(bundle).current() is None:
+            _train(bundle, as_json)
+        if serve:
+            stderr.print(
+                f"Try it:\n  curl http://127.0.0.1:{port}/recommend "
+                """--json '{"history": ["tent-plus"], "include": ["title"]}'"""
+            )
+            server.serve(ServeSettings(bundle=bundle, port=port, state_dir=bundle / "state"))
+
+
+def _train(bundle: Path, as_json: bool) -> None:
+    began = time.monotonic()
+    with needs_extra("cpu,train"), showing_stages() as stages:
+        from segue.logs.events import read_log
+        from segue.logs.items import read_items
+        from segue_training import pipeline
+        from segue_training.demo_shop import write_shop
+        from segue_training.presets import load_settings
+
+        shop = write_shop(bundle / "shop")
+        settings = load_settings("quick", encoder="none")
+        options = pipeline.Options(deadline=began + 60 * MINUTES)
+        log, items = read_log(shop.log), read_items(shop.items)
+        outcome = pipeline.train(log, items, bundle, settings, stages, options)
+    print_outcome(outcome, bundle, time.monotonic() - began, as_json)

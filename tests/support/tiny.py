@@ -1,0 +1,61 @@
+"""Small, quick training runs for tests."""
+
+import polars as pl
+
+from segue.logs.events import read_log
+from segue.logs.items import read_items
+from segue_training import pipeline
+from segue_training.presets import load_settings
+
+TINY = {
+    "validation_cases": 200,
+    "isdsrec": {
+        "dim": 32,
+        "heads": 2,
+        "layers": 1,
+        "feed_forward": 64,
+        "max_length": 12,
+        "epochs": 4,
+        "learning_rate": 0.01,
+        "inference_steps": [20, 40],
+    },
+}
+
+
+class Notes:
+    """A reporter that keeps what it is told."""
+
+    def __init__(self):
+        self.notes, self.warnings = [], []
+
+    def progress(self, stage, fraction):
+        pass
+
+    def note(self, message):
+        self.notes.append(message)
+
+    def warn(self, message):
+        self.warnings.append(message)
+
+
+def tiny_settings(**changes):
+    merged = {"encoder": "none"} | TINY
+    for key, value in changes.items():
+        merged[key] = merged.get(key, {}) | value if isinstance(value, dict) else value
+    return load_settings(**merged)
+
+
+def train_tiny(log, out, items=None, reporter=None, options=None, **changes):
+    return pipeline.train(
+        read_log(log),
+        items and read_items(items),
+        out,
+        tiny_settings(**changes),
+        reporter or Notes(),
+        options or pipeline.Options(),
+    )
+
+
+def write_log(path, rows, columns=("user_id", "item_id", "timestamp")):
+    pl.DataFrame(rows, list(columns), orient="row").write_csv(path)
+    return path

@@ -1,0 +1,56 @@
+"""Choosing a bundle's default model and modes, by running its own files on validation events."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from segue.arrays import Floats
+from segue.bundle import Version
+from segue.manifest import Manifest
+from segue.recommender import Recommender
+from segue.roster import Choice
+from segue.runtimes import open_runtime
+from segue_training.dataset import Dataset
+from segue_training.evaluation.metrics import CUTOFFS, named, per_case, ranks
+from segue_training.run import Run
+from segue_training.trainers import TRAINERS
+
+CHUNK = 64
+
+
+def choose_defaults(version: Version, data: Dataset, most: int, run: Run) -> Manifest:
+    """The version's manifest, with its validation figures and what they chose."""
+    manifest = version.manifest
+    if not len(data.validation):
+        return manifest
+    runtime = open_runtime(
+        version, str(run.device), "onnx" if run.device.type == "cpu" else "torch"
+    )
+    recommender = Recommender(version, runtime)
+    recommender.set_unavailable(data.catalog.frame["item_id"].filter(~data.rankable))
+    cases = data.validation.sample(most)
+    found: dict[Choice, list[Floats]] = defaultdict(list)
+    done = 0
+    for chunk in cases.chunks(CHUNK):
+        for choice in recommender.roster.choices:
+            lists = recommender.rank(chunk.histories(), CUTOFFS[-1], choice)
+            found[choice].append(ranks(lists, chunk.targets))
+        done += len(chunk)
+        run.reporter.progress("validating", done / len(cases))
+        if not run.seconds_left():
+            break
+
+    figures = {
+        choice: {name: float(gains.mean()) for name, gains in per_case(np.hstack(parts)).items()}
+        for choice, parts in found.items()
+    }
+    # The sort is stable, so a tie goes to whichever is listed first.
+    best_first = sorted(figures, key=lambda choice: -figures[choice]["ndcg@10"])
+    modes = {choice.model: choice.mode for choice in reversed(best_first)}
+    models = {
+        name: entry.model_copy(update={"default_mode": modes[name]})
+        for name, entry in manifest.models.items()
+    }
+    default = next(choice.model for choice in best_first if not TRAINERS[choice.model].baseline)
+    chosen = {"default_model": default, "models": models, "validation_events": done}
+    return manifest.model_copy(update=chosen | {"validation": named(figures, models)})

@@ -1,0 +1,1 @@
+"""Ranking held-out events, and what can be said of the result."""

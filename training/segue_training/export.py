@@ -1,0 +1,50 @@
+"""Writing a network into a draft: its weights, and its graphs as ONNX."""
+
+import logging
+import warnings
+from collections.abc import Mapping
+
+import torch
+from safetensors.torch import save
+from torch import nn
+
+from segue.publishing import Draft
+from segue.runtimes.modules import TorchGraph
+
+OPSET = 20
+SECONDS = 10
+"""About how long one model's export takes. A time limit keeps this much back for it."""
+
+
+def save_weights(draft: Draft, name: str, module: nn.Module) -> None:
+    weights = {key: tensor.cpu().contiguous() for key, tensor in module.state_dict().items()}
+    draft.file(name).write_bytes(save(weights))
+
+
+def export_graphs(draft: Draft, graphs: Mapping[str, TorchGraph]) -> None:
+    for name, graph in graphs.items():
+        draft.file(f"{name}.onnx").write_bytes(to_onnx(graph))
+
+
+def to_onnx(graph: TorchGraph) -> bytes:
+    shapes = tuple(
+        {axis: label for axis, label in enumerate(graph.axes[name]) if label}
+        for name in graph.example
+    )
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            graph.module.cpu().eval(),
+            tuple(map(torch.tensor, graph.example.values())),
+            input_names=list(graph.example),
+            output_names=list(graph.outputs),
+            dynamic_shapes=shapes,
+            opset_version=OPSET,
+            verbose=False,
+        )
+    assert program is not None
+    model = program.model_proto
+    # The exporter notes each node's stack trace, with the paths of the machine that trained it.
+    for entry in (*model.graph.node, *model.graph.value_info, model.graph):
+        del entry.metadata_props[:]
+    return model.SerializeToString()

@@ -1,0 +1,26 @@
+"""Counting what has been popular lately."""
+
+import numpy as np
+
+from segue.bundle import Version
+from segue.manifest import ModelEntry
+from segue.popular import TABLE
+from segue.publishing import Draft
+from segue_training.dataset import Dataset
+from segue_training.run import Run
+from segue_training.settings import Settings
+
+LONGEST_HALF_LIFE = 30 * 86_400
+FLOOR = 1e-3
+"""What the oldest event still counts for, so that items quiet of late keep an order."""
+
+
+def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: Draft) -> ModelEntry:
+    items, times, _ = data.events()
+    weights = data.event_weights
+    if (span := np.ptp(times)) > 0:
+        # Counted back from near the end, so that a few mistyped dates can't hide all the rest.
+        ages = np.maximum(np.quantile(times, 0.999) - times, 0)
+        weights = weights * (FLOOR + 0.5 ** (ages / min(LONGEST_HALF_LIFE, span / 4)))
+    draft.save(TABLE, np.bincount(items, weights, len(data.catalog)).astype(np.float32))
+    return ModelEntry(config={}, default_mode=None)

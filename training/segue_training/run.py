@@ -1,0 +1,65 @@
+"""What every stage of one training run shares: its device, its time and its checkpoints."""
+
+import math
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Protocol, Self
+
+import torch
+
+from segue.bundle import Version
+from segue.errors import InputError
+
+
+class Reporter(Protocol):
+    def progress(self, stage: str, fraction: float) -> None: ...
+
+    def note(self, message: str) -> None: ...
+
+    def warn(self, message: str) -> None: ...
+
+
+@dataclass(frozen=True)
+class Run:
+    device: torch.device
+    seed: int
+    mixed_precision: bool
+    checkpoints: Path
+    reporter: Reporter
+    deadline: float = math.inf
+    """On `clock`."""
+    warm: Version | None = None
+    """The version to go on from."""
+    clock: Callable[[], float] = time.monotonic
+
+    def seconds_left(self) -> float:
+        return max(0.0, self.deadline - self.clock())
+
+    def share(self, fraction: float, reserve: float = 0) -> Self:
+        """The run of one stage, which may use this part of the time that is left."""
+        seconds = max(0.0, self.seconds_left() - reserve) * fraction
+        return replace(self, deadline=self.clock() + seconds)
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.mixed_precision)
+
+
+def find_device(name: str) -> torch.device:
+    if not re.fullmatch(r"cpu|cuda(:\d{1,2})?", name):
+        raise InputError(f"--device {name!r} is not a device. Use cpu, cuda or cuda:N.")
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= (found := torch.cuda.device_count()):
+        cause = f"torch finds {found} GPUs" if torch.version.cuda else "this torch has no CUDA"
+        raise InputError(f"--device {name} can't be used: {cause}. Use --device cpu.")
+    return device
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    """Where the hardware lacks it, bfloat16 is emulated, and slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    capabilities = torch.cpu.get_capabilities()
+    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))

@@ -1,0 +1,72 @@
+"""Every training setting. The defaults are the `default` preset's."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from segue.isdsrec.config import IsdsrecConfig
+from segue.manifest import HoldoutKind, Record
+from segue.request import EventType
+
+DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+class FitSettings(Record):
+    """How one stage is optimised."""
+
+    epochs: int | None = Field(None, ge=1, description="Unset: from `effort` and the log's size.")
+    effort: float = Field(16, gt=0, description="The epochs for a log of 100,000 examples.")
+    batch_size: int | None = Field(None, ge=1, description="Unset: 32 to 512, by the log's size.")
+    optimiser: Literal["adamw", "adam"] = Field("adamw", description="The optimiser.")
+    learning_rate: float = Field(3e-3, gt=0, description="The peak learning rate.")
+    schedule: Literal["one_cycle", "constant"] = Field("one_cycle", description="Its course.")
+    warm_up: float = Field(0.1, ge=0, lt=1, description="The share of a cycle spent rising.")
+    weight_decay: float = Field(0.05, ge=0, description="Weight decay on matrices and embeddings.")
+    max_gradient_norm: float = Field(5, gt=0, description="Gradients are clipped to this norm.")
+    patience: int = Field(6, ge=1, description="Stop after this many epochs with no better figure.")
+
+
+class IsdsrecSettings(FitSettings, IsdsrecConfig):
+    diffusion_weight: float = Field(0.4, ge=0, description="λ_diff, the denoising loss's weight.")
+    training_noise: bool = Field(True, description="False trains the Transformer on clean input.")
+    inference_steps: tuple[Annotated[int, Field(ge=1)], ...] = Field(
+        (20, 40, 50, 60, 80), min_length=1, description="The steps that validation chooses among."
+    )
+    negatives: int | None = Field(
+        None, ge=1, description="Uniform negatives for each example. Unset: the whole catalog."
+    )
+    softmax_items: int = Field(
+        20_000, ge=2, description="In a larger catalog, each batch samples about this many items."
+    )
+    mask_seen: bool | None = Field(
+        None, description="Keep a history's items out of its negatives. Unset: if repeats are rare."
+    )
+    label_smoothing: float = Field(0.0, ge=0, lt=1, description="Label smoothing.")
+    id_dropout: float = Field(
+        1.0, ge=0, description="c: an item with n events hides its ID in c / (c + n) of batches."
+    )
+    detail_dropout: float = Field(
+        0.05, ge=0, lt=1, description="The share of examples that hide times, and that hide types."
+    )
+    mean_length: int | None = Field(
+        12, ge=2, description="Training cuts some histories short, to read this many on average."
+    )
+
+
+class TextSettings(Record):
+    components: int | None = Field(
+        192, ge=1, description="Principal components of the text vectors. Unset: keep them raw."
+    )
+    whitening: float = Field(0.5, ge=0, le=1, description="0 keeps each one's scale; 1 evens them.")
+
+
+class Settings(Record):
+    models: tuple[str, ...] = Field(("isdsrec",), min_length=1, description="What to train.")
+    encoder: str = Field(DEFAULT_ENCODER, description="A sentence-transformers model, or `none`.")
+    holdout: HoldoutKind = Field("sample", description="Which events are kept back.")
+    target_events: tuple[EventType, ...] = Field((), description="The event types to predict.")
+    seed: int = Field(0, ge=0, lt=2**32, description="Seeds the holdout and the training.")
+    mixed_precision: bool = Field(True, description="Use bfloat16 where the hardware has it.")
+    validation_cases: int = Field(6_000, ge=1, description="The most events that one check ranks.")
+    text: TextSettings = TextSettings()
+    isdsrec: IsdsrecSettings = IsdsrecSettings()
