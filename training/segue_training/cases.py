@@ -7,9 +7,8 @@ from typing import Self
 import numpy as np
 
 from segue.arrays import Array, Ints, owners, ranges
-from segue.catalog import Catalog
 from segue.history import History, Timeline
-from segue.logs.tables import EventLog
+from segue.mapped_log import MappedLog
 
 LONGEST_SEEN = 500
 """How far back training looks for the items that a user has already met."""
@@ -26,6 +25,10 @@ class Cases:
     """The next item, or -1 if the catalog lacks it."""
     positions: Ints
     """Where that next event is in the log."""
+
+    @classmethod
+    def at(cls, log: MappedLog, positions: Ints) -> Self:
+        return cls(log.timeline, *log.before(positions), log.items[positions], positions)
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -50,25 +53,3 @@ class Cases:
         rows, items = owners(counts), self.timeline.events.items[ranges(self.ends - counts, counts)]
         other = items != self.targets[rows]
         return rows[other], items[other]
-
-
-class MappedLog:
-    """A log in a catalog's indices. As in a request, unknown items drop out of histories."""
-
-    def __init__(self, log: EventLog, catalog: Catalog, event_types: tuple[str, ...]) -> None:
-        self.items = catalog.lookup(log.item_ids)[log.items]
-        self.users = owners(np.diff(log.offsets))
-        codes = [event_types.index(n) + 1 if n in event_types else 0 for n in log.type_names]
-        types = (
-            np.zeros(len(self.items), np.int16) if log.types is None else np.array(codes)[log.types]
-        )
-        times = np.full(len(self.items), np.nan) if log.times is None else log.times
-        known = self.items >= 0
-        self.timeline = Timeline(History(self.items[known], times[known], types[known]))
-        self._known_before = np.append(0, known.cumsum())
-        self._offsets = log.offsets
-
-    def cases(self, positions: Ints) -> Cases:
-        starts = self._known_before[self._offsets[self.users[positions]]]
-        ends = self._known_before[positions]
-        return Cases(self.timeline, starts, ends, self.items[positions], positions)

@@ -11,7 +11,8 @@ from segue.errors import InputError
 from segue.history import History
 from segue.logs.tables import EventLog, ItemTable
 from segue.manifest import DataSummary, Holdout
-from segue_training.cases import Cases, MappedLog
+from segue.mapped_log import MappedLog
+from segue_training.cases import Cases
 from segue_training.splits import Split, fingerprint, split
 
 FEWEST_EXAMPLES = 20
@@ -55,7 +56,7 @@ def build_dataset(log: EventLog, items: ItemTable | None, holdout: Holdout) -> D
     catalog, trained, rankable = _catalog(log, items, parts)
     event_types = _event_types(log, parts.training)
     mapped = MappedLog(log, catalog, event_types)
-    examples = mapped.cases((parts.training & parts.targets).nonzero()[0])
+    examples = Cases.at(mapped, (parts.training & parts.targets).nonzero()[0])
     if len(examples) < FEWEST_EXAMPLES or trained < 3:
         raise InputError(
             f"The log is too small to learn from. After the holdout it has {len(examples)} events "
@@ -90,7 +91,7 @@ def build_dataset(log: EventLog, items: ItemTable | None, holdout: Holdout) -> D
         event_types=event_types,
         examples=examples,
         weights=weights,
-        validation=mapped.cases(parts.validation),
+        validation=Cases.at(mapped, parts.validation),
         rankable=np.arange(len(catalog)) < rankable,
         event_positions=positions,
         event_users=mapped.users[positions],
