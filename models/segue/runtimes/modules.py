@@ -1,7 +1,7 @@
 """A torch module as a graph: what is exported to ONNX, and what the torch runtime runs."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import nn
@@ -18,6 +18,8 @@ class TorchGraph:
     """For each input, the names of its leading axes whose size varies. None is a fixed axis."""
     outputs: Mapping[str, Sequence[str | None]]
     """The same for each output."""
+    limits: Mapping[str, int] = field(default_factory=dict)
+    """The largest size of each named axis that has one. Padding stops there."""
 
     def __call__(self, *arrays: Array) -> Sequence[Array]:
         """Run eagerly, wherever the module is."""
