@@ -1,0 +1,95 @@
+"""One version, loaded and warm, with what each of its models has been measured to cost."""
+
+import math
+from collections.abc import Sequence
+from time import perf_counter
+
+from threadpoolctl import threadpool_limits
+
+from segue.errors import BundleError, InputError, RequestError
+from segue.recommendation import Recommendation
+from segue.recommender import Job, Recommender
+from segue.request import Request, SimilarRequest
+from segue.roster import Choice
+from segue_service.settings import ServeSettings
+
+Answer = Recommendation | Exception
+
+LEARNING_RATE = 0.2
+
+
+class Engine:
+    def __init__(self, settings: ServeSettings, version: str | None) -> None:
+        self.recommender = Recommender.load(
+            settings.bundle,
+            version=version,
+            device=settings.device,
+            runtime=settings.runtime,
+            threads=settings.threads,
+        )
+        threadpool_limits(settings.threads)
+        self.version = self.recommender.manifest.version
+        if settings.default_model:
+            try:
+                self.recommender.roster.choose(settings.default_model)
+            except RequestError as error:
+                raise InputError(f"--default-{error}") from None
+            self.recommender.roster.default_model = settings.default_model
+        self._unit_seconds: dict[Choice, float] = {}
+        self._warm_up()
+
+    def cost(self, job: Job) -> float:
+        """The seconds that this job is expected to take."""
+        return self._unit_seconds[job.choice] * _units(job)
+
+    def run(self, jobs: Sequence[Job]) -> Sequence[Answer]:
+        """Run jobs of one choice. One that fails inside the model fails alone."""
+        started = perf_counter()
+        try:
+            answers = self.recommender.run(jobs)
+        except MemoryError as error:
+            return [error] * len(jobs)
+        except Exception as error:
+            return [error] if len(jobs) == 1 else [self.run([job])[0] for job in jobs]
+        known = self._unit_seconds[jobs[0].choice]
+        # A pause of the whole process says nothing about the model, so one run can't count much.
+        measured = min((perf_counter() - started) / sum(map(_units, jobs)), 4 * known)
+        self._unit_seconds[jobs[0].choice] = known + LEARNING_RATE * (measured - known)
+        return answers
+
+    def _warm_up(self) -> None:
+        """Try every model on a few requests, and take a first measure of its cost."""
+        recommender = self.recommender
+        items = recommender.catalog.ids[:8]
+        jobs = [recommender.prepare(Request.model_validate({}))]
+        jobs.append(
+            recommender.prepare_similar(SimilarRequest.model_validate({"item_id": items[0]}))
+        )
+        for model, mode in recommender.roster.choices:
+            fields = {"model": model, "mode": mode, "exclude_seen": False}
+            for history in (items[:1], items, items):
+                jobs.append(
+                    recommender.prepare(Request.model_validate({"history": history, **fields}))
+                )
+        for job in jobs:
+            started = perf_counter()
+            try:
+                [answer] = recommender.run([job])
+                if not all(math.isfinite(item.score) for item in answer.items):
+                    raise ValueError("its scores are not finite")
+            except Exception as error:
+                raise BundleError(
+                    f"Version {self.version} failed a trial request to {job.choice}: {error}. "
+                    "Run `segue rollback`, or train a new version."
+                ) from error
+            seconds = (perf_counter() - started) / _units(job)
+            self._unit_seconds[job.choice] = min(
+                seconds, self._unit_seconds.get(job.choice, seconds)
+            )
+
+
+def _units(job: Job) -> float:
+    """A job's size, roughly. What a unit costs is measured for each model and mode."""
+    # Models read only the newest events, and a quota may take several searches to fill.
+    size = 1 + job.query.k / 25 + min(len(job.query.history.items), 100) / 20
+    return 3 * size if job.rules.max_per else size

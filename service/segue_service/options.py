@@ -1,0 +1,77 @@
+"""What can be said to `segue serve`. Each field is a flag and a `SEGUE_*` variable."""
+
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict, Field, SecretStr
+
+from segue.request import MAX_HISTORY
+
+
+class StoreOptions(BaseModel):
+    """Where histories are kept, and for how long."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    redis_url: SecretStr | None = Field(
+        default=None, description="Keep histories in this Redis, and not in SQLite."
+    )
+    redis_prefix: str = Field(
+        default="segue", min_length=1, description="What every Redis key starts with."
+    )
+    state_dir: Path | None = Field(
+        default=None, description="SQLite's folder. Default: one in your data folder for each DIR."
+    )
+    history_length: int = Field(
+        default=1_000, ge=1, le=MAX_HISTORY, description="The most events kept for one user."
+    )
+    history_days: float = Field(
+        default=90, gt=0, le=36_500, description="A history expires this long after it last grew."
+    )
+
+
+class AccessOptions(BaseModel):
+    """Who may call."""
+
+    model_config = StoreOptions.model_config
+
+    api_key: tuple[SecretStr, ...] = Field(
+        default=(), description="Require this key. Repeat the flag to rotate keys."
+    )
+    admin_key: tuple[SecretStr, ...] = Field(
+        default=(), description="A key that may also read and erase histories and set availability."
+    )
+    no_auth: bool = Field(default=False, description="Listen beyond localhost with no key.")
+    cors_origin: tuple[str, ...] = Field(
+        default=(), description="Let pages of this origin call, as in https://shop.example."
+    )
+
+
+class ServerOptions(BaseModel):
+    """Where the service listens, and what it runs on."""
+
+    model_config = StoreOptions.model_config
+
+    host: str = Field(default="127.0.0.1", min_length=1, description="The address to listen on.")
+    port: int = Field(default=8000, ge=0, le=65_535, description="The port to listen on.")
+    workers: int = Field(default=1, ge=1, le=256, description="How many processes answer.")
+    threads: int | None = Field(
+        default=None, ge=1, le=256, description="For each worker. Default: its share of the cores."
+    )
+    device: str = Field(default="cpu", description="cpu, cuda or cuda:N.")
+    runtime: str = Field(default="onnx", description="onnx or torch.")
+    default_model: str | None = Field(
+        default=None, description="For requests that name none. Default: what validation chose."
+    )
+    deadline_ms: float = Field(
+        default=1_000, gt=0, le=600_000, description="A request queued for longer gets 503."
+    )
+    idle_seconds: int = Field(
+        default=15,
+        ge=1,
+        le=86_400,
+        description="Close a connection that is idle or slow this long.",
+    )
+    drain_seconds: int = Field(
+        default=0, ge=0, le=3_600, description="Go on taking requests this long after SIGTERM."
+    )
+    no_access_log: bool = Field(default=False, description="Write no log line for each request.")

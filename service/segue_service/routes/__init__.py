@@ -1,0 +1,1 @@
+"""The routes. Each one parses, calls the service and replies."""
