@@ -7,9 +7,13 @@ from segue.arrays import Array, Floats
 from segue.bundle import Version
 from segue.errors import InputError, needs_extra
 from segue.index import Index
+from segue.runtimes.devices import Device
 
 Graph = Callable[..., Sequence[Array]]
-"""Takes arrays and gives arrays. Zeros may pad any axis whose size varies."""
+"""Takes arrays and gives arrays. Zeros may pad any axis whose size varies.
+
+Raises `MemoryError` if the device has no room for the batch, and can be called again afterwards.
+"""
 
 
 class Runtime(Protocol):
@@ -28,8 +32,19 @@ class Runtime(Protocol):
 def open_runtime(
     version: Version, device: str = "cpu", runtime: str = "onnx", threads: int | None = None
 ) -> Runtime:
-    if (runtime, device) != ("onnx", "cpu"):
-        raise InputError(f"The {runtime} runtime can't run on {device}.")
-    with needs_extra("cpu"):
-        from segue.runtimes.onnx import OnnxRuntime
-    return OnnxRuntime(version, threads)
+    """Raises `InputError` if the device can't be used. No runtime falls back to another device."""
+    where = Device.parse(device)
+    if runtime == "torch":
+        with needs_extra("train"):
+            from segue.runtimes.torch import TorchRuntime
+        return TorchRuntime(version, where, threads)
+    if runtime != "onnx":
+        raise InputError(f"--runtime must be onnx or torch, not {runtime[:40]!r}.")
+    if where.kind == "cpu":
+        with needs_extra("cpu"):
+            from segue.runtimes.onnx import OnnxRuntime
+        return OnnxRuntime(version, threads)
+    with needs_extra("gpu"):
+        from segue.runtimes.onnx_gpu import BoundOnnxRuntime
+
+        return BoundOnnxRuntime(version, where, threads)

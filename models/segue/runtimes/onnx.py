@@ -1,4 +1,4 @@
-"""Graphs on ONNX Runtime."""
+"""Graphs on ONNX Runtime, on the CPU."""
 
 from collections.abc import Sequence
 
@@ -8,6 +8,20 @@ from segue.arrays import Array, Floats
 from segue.bundle import Version
 from segue.index import ExactIndex, Index
 from segue.runtimes import Graph
+from segue.runtimes.devices import full_as_memory_error
+
+
+def session_options(threads: int | None) -> onnxruntime.SessionOptions:
+    options = onnxruntime.SessionOptions()
+    # Left alone it starts a thread for each core of the host, whatever the container's limit.
+    options.intra_op_num_threads = threads or 1
+    options.inter_op_num_threads = 1
+    # Shapes change with every request, and a plan kept for each one only takes memory.
+    options.enable_mem_pattern = False
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # A failure is raised as well, and its coloured copy would break the service's JSON log.
+    options.log_severity_level = 4
+    return options
 
 
 class OnnxRuntime:
@@ -16,13 +30,7 @@ class OnnxRuntime:
 
     def __init__(self, version: Version, threads: int | None = None) -> None:
         self._version = version
-        self._options = onnxruntime.SessionOptions()
-        # Left alone it starts a thread for each core of the host, whatever the container's limit.
-        self._options.intra_op_num_threads = threads or 1
-        self._options.inter_op_num_threads = 1
-        # Shapes change with every request, and a plan kept for each one only takes memory.
-        self._options.enable_mem_pattern = False
-        self._options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        self._options = session_options(threads)
 
     def graph(self, name: str) -> Graph:
         session = onnxruntime.InferenceSession(
@@ -33,7 +41,8 @@ class OnnxRuntime:
         outputs = [node.name for node in session.get_outputs()]
 
         def run(*arrays: Array) -> Sequence[Array]:
-            return session.run(outputs, dict(zip(inputs, arrays, strict=True)))
+            with full_as_memory_error():
+                return session.run(outputs, dict(zip(inputs, arrays, strict=True)))
 
         return run
 

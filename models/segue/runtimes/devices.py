@@ -1,0 +1,42 @@
+"""Naming a device, and telling when it is full."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple, Self
+
+from segue.errors import InputError
+
+# ONNX Runtime, cuBLAS and torch's CPU allocator have no exception type for this, only words.
+FULL = re.compile(
+    r"out of memory|(failed to|can't) allocate memory|alloc_failed|bad_alloc"
+    r"|smaller than requested bytes",
+    re.IGNORECASE,
+)
+
+
+class Device(NamedTuple):
+    name: str
+    """As the user wrote it."""
+    kind: str
+    number: int
+
+    @classmethod
+    def parse(cls, name: str) -> Self:
+        if not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]?))?", name):
+            raise InputError(f"--device must be cpu, cuda or cuda:N, not {name[:40]!r}.")
+        kind, _, number = name.partition(":")
+        return cls(name, kind, int(number or 0))
+
+    def unusable(self, cause: str) -> InputError:
+        return InputError(f"--device {self.name} can't be used: {cause} Or pass --device cpu.")
+
+
+@contextmanager
+def full_as_memory_error() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if FULL.search(str(error)):
+            raise MemoryError(str(error)) from None
+        raise

@@ -1,0 +1,67 @@
+"""Graphs and search on torch, from a version's weights."""
+
+from collections.abc import Sequence
+
+import torch
+
+from segue.arrays import Array, Bools, Floats, Ints
+from segue.bundle import Version
+from segue.index import Index
+from segue.registry import load_graphs
+from segue.runtimes import Graph
+from segue.runtimes.device_index import DeviceIndex
+from segue.runtimes.devices import Device, full_as_memory_error
+from segue.runtimes.replay import TURN, ReplayedGraph, Stage
+
+
+class TorchRuntime:
+    name = "torch"
+
+    def __init__(self, version: Version, device: Device, threads: int | None = None) -> None:
+        self.device = device.name
+        self._device = _cuda(device) if device.kind == "cuda" else torch.device("cpu")
+        if threads:
+            torch.set_num_threads(threads)
+        self.modules = {
+            name: graph
+            for model in version.manifest.models
+            for name, graph in load_graphs(model, version).items()
+        }
+        with TURN, full_as_memory_error():
+            for graph in self.modules.values():
+                graph.module.eval().to(self._device)
+            self._stage = Stage(self._device)
+
+    def graph(self, name: str) -> Graph:
+        return ReplayedGraph(self.modules[name], self._stage)
+
+    def index(self, table: Floats) -> Index:
+        def send(array: Array, dtype: torch.dtype | None = None) -> torch.Tensor:
+            return torch.tensor(array, dtype=dtype, device=self._device)
+
+        with TURN, full_as_memory_error():
+            resident = send(table, torch.float32)
+
+        def search(
+            vectors: Floats, excluded: Ints, masks: Bools, mask_rows: Ints, k: int
+        ) -> Sequence[Array]:
+            with TURN, full_as_memory_error(), torch.inference_mode():
+                scores = send(vectors, torch.float32) @ resident.T
+                scores[send(excluded).unbind(1)] = -torch.inf
+                if len(masks) > 1:
+                    scores.masked_fill_(~send(masks)[send(mask_rows)], -torch.inf)
+                return [part.cpu().numpy() for part in scores.topk(k)]
+
+        return DeviceIndex(search, len(table))
+
+
+def _cuda(device: Device) -> torch.device:
+    if not torch.backends.cuda.is_built():
+        raise device.unusable("this torch is built for the CPU alone. Install its CUDA build.")
+    try:
+        torch.cuda.init()
+    except RuntimeError as error:
+        raise device.unusable(f"CUDA did not start ({' '.join(str(error).split())}).") from error
+    if device.number >= (count := torch.cuda.device_count()):
+        raise device.unusable(f"CUDA sees {count} GPUs, numbered from 0. Name one of them.")
+    return torch.device("cuda", device.number)

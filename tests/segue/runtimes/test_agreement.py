@@ -1,0 +1,65 @@
+"""Every runtime gives the answers of ONNX Runtime on the CPU."""
+
+import numpy as np
+import pytest
+
+from segue import Recommender
+from segue.query import Allowed, Query
+from segue.runtimes import device_index
+
+
+@pytest.fixture(scope="module")
+def other(version, runtime):
+    return Recommender(version, runtime)
+
+
+def assert_same(found, expected):
+    assert len(found) == len(expected)
+    for ours, theirs in zip(found, expected, strict=True):
+        scores = [item.score for item in theirs.items]
+        assert [item.score for item in ours.items] == pytest.approx(scores, abs=1e-3)
+        for at, (one, two) in enumerate(zip(ours.items, theirs.items, strict=True)):
+            tied = at == len(scores) - 1 or np.isclose(scores, scores[at], atol=1e-3).sum() > 1
+            assert one.item_id == two.item_id or tied
+
+
+@pytest.mark.parametrize("lengths", [[1], [90], [1, 2, 3, 4, 5, 11, 12, 13, 17, 60], [3] * 70])
+def test_every_choice_ranks_alike(recommender, other, lengths):
+    rng = np.random.default_rng(0)
+    histories = [rng.choice(recommender.catalog.ids, length).tolist() for length in lengths]
+    for model, mode in recommender.roster.choices:
+        assert_same(
+            other.recommend_batch(histories, model=model, mode=mode),
+            recommender.recommend_batch(histories, model=model, mode=mode),
+        )
+
+
+def test_rules_hold_alike(recommender, other):
+    ids = recommender.catalog.ids
+    for model, mode in recommender.roster.choices:
+        fields = {"model": model, "mode": mode, "candidates": ids[:9], "exclude": ids[2:4]}
+        found = other.recommend([ids[20]], **fields)
+        assert {item.item_id for item in found.items} == {*ids[:2], *ids[4:9]}
+        assert_same([found], [recommender.recommend([ids[20]], **fields)])
+
+
+@pytest.mark.parametrize("scores_at_once", [100, 10_000])
+def test_search_equals_a_sort_of_the_allowed_items(runtime, monkeypatch, scores_at_once):
+    monkeypatch.setattr(device_index, "SCORES_AT_ONCE", scores_at_once)
+    rng = np.random.default_rng(0)
+    table, vectors = rng.normal(size=(2, 50, 8)).astype(np.float32)
+    masks = [None, None, np.zeros(50, bool), *(rng.random((3, 50)) < 0.4)]
+    queries = [
+        Query(
+            None,
+            int(rng.choice([1, 7, 500])),
+            Allowed(rng.integers(50, size=rng.choice([0, 0, 30])), masks[rng.integers(6)]),
+        )
+        for _ in vectors
+    ]
+    found = runtime.index(table).top(vectors, queries)
+    for vector, query, ranked in zip(vectors, queries, found, strict=True):
+        allowed = query.allowed.as_mask(50)
+        best = [item for item in np.argsort(-table @ vector) if allowed[item]][: query.k]
+        assert ranked.items.tolist() == best
+        assert ranked.scores == pytest.approx(table[best] @ vector, abs=1e-4)

@@ -1,0 +1,82 @@
+"""A device that is missing is refused, and one that is full fails a single call."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import onnx.parser
+import onnxruntime
+import pytest
+import torch
+
+from segue import Recommender
+from segue.errors import InputError
+from segue.runtimes import open_runtime
+from segue.runtimes.devices import Device, full_as_memory_error
+from segue.runtimes.modules import TorchGraph
+from segue.runtimes.onnx import OnnxRuntime
+from segue.runtimes.onnx_gpu import CUDA, BoundOnnxRuntime
+from segue.runtimes.replay import ReplayedGraph, Stage
+
+MORE_THAN_ANY_MACHINE = 2**50
+
+
+@pytest.mark.parametrize("runtime", ["onnx", "torch"])
+def test_missing_gpu_is_refused_with_a_reason(bundle, runtime):
+    with pytest.raises(InputError, match=r"--device cuda:63 can't be used: .*(CPU alone|CUDA)"):
+        Recommender.load(bundle, device="cuda:63", runtime=runtime)
+
+
+@pytest.mark.parametrize("device", ["gpu", "cuda:", "cuda:-1", "cpu:0", ""])
+def test_unknown_device_is_refused(version, device):
+    with pytest.raises(InputError, match="must be cpu, cuda or cuda:N"):
+        open_runtime(version, device)
+
+
+def test_unknown_runtime_is_refused(version):
+    with pytest.raises(InputError, match="must be onnx or torch"):
+        open_runtime(version, runtime="tensorrt")
+
+
+@pytest.mark.filterwarnings("ignore:Specified provider")
+@pytest.mark.skipif(CUDA in onnxruntime.get_available_providers(), reason="needs the CPU build")
+def test_onnx_runtimes_own_fallback_to_the_cpu_is_refused(version, monkeypatch):
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [CUDA])
+    with pytest.raises(InputError, match="CUDA did not start"):
+        open_runtime(version, "cuda")
+
+
+@pytest.mark.parametrize("bound", [False, True])
+def test_onnx_graph_lives_on_after_running_out_of_memory(tmp_path, bound):
+    text = """<ir_version: 8, opset_import: ["" : 17]>
+    zeros (int64[1] size) => (float[n] zeros) { zeros = ConstantOfShape (size) }"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "zeros.onnx")
+    folder = SimpleNamespace(file=tmp_path.joinpath)
+    runtime = BoundOnnxRuntime(folder, Device.parse("cpu")) if bound else OnnxRuntime(folder)
+    graph = runtime.graph("zeros")
+    with pytest.raises(MemoryError):
+        graph(np.array([MORE_THAN_ANY_MACHINE]))
+    assert graph(np.array([2]))[0].tolist() == [0, 0]
+
+
+def test_torch_graph_lives_on_after_running_out_of_memory():
+    class Zeros(torch.nn.Module):
+        def forward(self, size):
+            return (torch.zeros(int(size)),)
+
+    zeros = TorchGraph(Zeros(), {"size": np.array([1])}, {"size": ()}, {"zeros": ()})
+    graph = ReplayedGraph(zeros, Stage(torch.device("cpu")))
+    with pytest.raises(MemoryError):
+        graph(np.array([MORE_THAN_ANY_MACHINE]))
+    assert graph(np.array([2]))[0].tolist() == [0, 0]
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_full_gpu_is_a_memory_error():
+    with pytest.raises(MemoryError), full_as_memory_error():
+        torch.zeros(MORE_THAN_ANY_MACHINE, device="cuda")
+
+
+def test_other_failures_keep_their_type():
+    with pytest.raises(RuntimeError, match="size"), full_as_memory_error():
+        torch.zeros(2) @ torch.zeros(3)
