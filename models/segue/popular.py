@@ -1,11 +1,11 @@
 """What has been popular lately: the baseline, and the answer when nothing is known."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from segue.arrays import Floats
 from segue.bundle import Version
 from segue.index import best_allowed
-from segue.query import Query, Ranked, Scorer
+from segue.query import Modes, Query, Ranked, Scorer
 from segue.runtimes import Runtime
 
 TABLE = "popularity"
@@ -19,5 +19,5 @@ class PopularScorer:
         return [best_allowed(self._popularity.copy(), query) for query in queries]
 
 
-def scorers(version: Version, runtime: Runtime) -> dict[str | None, Scorer]:
+def scorers(version: Version, runtime: Runtime, others: Mapping[str, Scorer]) -> Modes:
     return {None: PopularScorer(version.table(TABLE))}

@@ -1,6 +1,6 @@
 """The seam between the recommender and its models. Items here are catalog indices."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -53,3 +53,7 @@ class Scorer(Protocol):
     """One model in one mode. A query's answer never depends on the others in its batch."""
 
     def rank(self, queries: Sequence[Query]) -> list[Ranked]: ...
+
+
+Modes = Mapping[str | None, Scorer]
+"""A model's scorer for each of its modes. A model without modes has the one key None."""

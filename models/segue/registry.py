@@ -1,11 +1,11 @@
 """The models that a bundle can hold. A new model adds its line here."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, NamedTuple
 
 from segue.bundle import Version
-from segue.query import Scorer
+from segue.query import Modes, Scorer
 from segue.runtimes import Runtime
 
 if TYPE_CHECKING:
@@ -16,25 +16,27 @@ class Model(NamedTuple):
     """Where a model's parts are. They are imported late, as serving has no torch."""
 
     scorers: str
-    """`(version, runtime)` to a scorer for each mode."""
+    """`(version, runtime, others)` to its `Modes`. `others` has the scorers listed above it."""
     graphs: str | None = None
     """`(version)` to the torch module behind each of its graphs."""
 
 
 MODELS = {
     "popular": Model("segue.popular:scorers"),
+    "followers": Model("segue.followers:scorers"),
     "isdsrec": Model("segue.isdsrec.scorer:scorers", "segue.isdsrec.graphs:load"),
+    "epic": Model("segue.epic.scorer:scorers", "segue.epic.graphs:load"),
+    "blend": Model("segue.blend.scorer:scorers"),
 }
 
 
-def load_scorers(model: str, version: Version, runtime: Runtime) -> Mapping[str | None, Scorer]:
-    return resolve_name(MODELS[model].scorers)(version, runtime)
+def load_scorers(
+    model: str, version: Version, runtime: Runtime, others: Mapping[str, Scorer]
+) -> Modes:
+    return resolve_name(MODELS[model].scorers)(version, runtime, others)
 
 
 def load_graphs(model: str, version: Version) -> Mapping[str, "TorchGraph"]:
     """The model's graphs as torch modules, by their names within the version."""
     target = MODELS[model].graphs
-    load: Callable[[Version], Mapping[str, TorchGraph]] | None = (
-        resolve_name(target) if target else None
-    )
-    return load(version) if load else {}
+    return resolve_name(target)(version) if target else {}

@@ -31,14 +31,16 @@ class Roster:
                 "Upgrade Segue."
             )
         self.default_model = version.manifest.default_model
-        self.scorers: dict[Choice, Scorer] = {
-            Choice(model, mode): scorer
-            for model in self._models
-            for mode, scorer in load_scorers(model, version, runtime).items()
-        }
+        self.scorers: dict[Choice, Scorer] = {}
+        for model in filter(self._models.__contains__, MODELS):
+            for mode, scorer in load_scorers(model, version, runtime, self.by_name()).items():
+                self.scorers[Choice(model, mode)] = scorer
         self.choices = list(self.scorers)
         """All that a request can ask for."""
         self.scorers[SIMILAR] = SimilarScorer(version, runtime)
+
+    def by_name(self) -> dict[str, Scorer]:
+        return {str(choice): scorer for choice, scorer in self.scorers.items()}
 
     def choose(self, model: str | None = None, mode: str | None = None) -> Choice:
         """Fill in the defaults. A mode alone means the model that has it."""

@@ -19,6 +19,26 @@ TINY = {
         "learning_rate": 0.01,
         "inference_steps": [20, 40],
     },
+    "blend": {"partner_gain": None},
+    "epic": {
+        "validation_cases": 50,
+        "backbone": {
+            "dim": 32,
+            "heads": 2,
+            "layers": 1,
+            "feed_forward": 32,
+            "epochs": 3,
+            "learning_rate": 0.01,
+        },
+        "adapter": {
+            "dim": 16,
+            "transition_dim": 8,
+            "recent": 4,
+            "epochs": 2,
+            "learning_rate": 0.01,
+        },
+        "decoder": {"beam": 6},
+    },
 }
 
 

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from segue.arrays import Array, Ints, owners, ranges
-from segue.history import History, Timeline
+from segue.history import History, Timeline, Windows
 from segue.mapped_log import MappedLog
 
 LONGEST_SEEN = 500
@@ -40,8 +40,28 @@ class Cases:
     def histories(self) -> list[History]:
         return list(map(self.timeline.history, self.starts.tolist(), self.ends.tolist()))
 
-    def chunks(self, size: int) -> Iterator[Self]:
-        return (self[start : start + size] for start in range(0, len(self), size))
+    def windows(self, length: int) -> Windows:
+        return self.timeline.windows(self.starts, self.ends, length)
+
+    def reading_lengths(self, longest: int, mean: int | None, rng: np.random.Generator) -> Ints:
+        """How much of each history one epoch reads: some in full and the rest cut short.
+
+        Every event stays a target, yet an epoch on long histories costs what it does on short ones.
+        """
+        full = np.minimum(self.timeline.lengths(self.starts, self.ends), longest)
+        if mean is None or full.mean() <= mean:
+            return full
+        short = np.minimum(full, max(1, mean * 2 // 3))
+        share_in_full = (mean - short.mean()) / (full.mean() - short.mean())
+        return np.where(rng.random(len(self)) < share_in_full, full, short)
+
+    def growing_chunks(self, largest: int = 256) -> Iterator[Self]:
+        """Small at first, so that a time limit is noticed early even with a slow model."""
+        start = 0
+        while start < len(self):
+            size = min(largest, 1 + start // 2)
+            yield self[start : start + size]
+            start += size
 
     def sample(self, most: int, seed: int = 0) -> Self:
         """At most `most` cases, in random order, so that any first few are a fair sample."""

@@ -12,6 +12,7 @@ from segue.history import History
 from segue.logs.tables import EventLog, ItemTable
 from segue.manifest import DataSummary, Holdout
 from segue.mapped_log import MappedLog
+from segue.query import Allowed, Query
 from segue_training.cases import Cases
 from segue_training.splits import Split, fingerprint, split
 
@@ -45,6 +46,18 @@ class Dataset:
     def events(self) -> History:
         """The training events, user after user."""
         return History(*(column[self.event_positions] for column in self.examples.timeline.events))
+
+    def queries(self, cases: Cases, k: int, among: Bools | None = None) -> list[Query]:
+        """The cases as requests would put them, by default among the rankable items."""
+        mask: Bools | None = self.rankable if among is None else among
+        if mask is not None and (~mask).sum() <= 256:  # A short list is cheaper than a mask.
+            never, mask = (~mask).nonzero()[0], None
+        else:
+            never = np.zeros(0, np.int64)
+        return [
+            Query(h, k, Allowed(np.append(never, h.items) if self.exclude_seen else never, mask))
+            for h in cases.histories()
+        ]
 
     def counts(self) -> Floats:
         """[catalog]: each item's training events."""

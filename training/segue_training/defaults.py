@@ -9,13 +9,11 @@ from segue.bundle import Version
 from segue.manifest import Manifest
 from segue.recommender import Recommender
 from segue.roster import Choice
-from segue.runtimes import open_runtime
 from segue_training.dataset import Dataset
 from segue_training.evaluation.metrics import CUTOFFS, named, per_case, ranks
 from segue_training.run import Run
 from segue_training.trainers import TRAINERS
-
-CHUNK = 64
+from segue_training.validation import serving_runtime
 
 
 def choose_defaults(version: Version, data: Dataset, most: int, run: Run) -> Manifest:
@@ -23,15 +21,12 @@ def choose_defaults(version: Version, data: Dataset, most: int, run: Run) -> Man
     manifest = version.manifest
     if not len(data.validation):
         return manifest
-    runtime = open_runtime(
-        version, str(run.device), "onnx" if run.device.type == "cpu" else "torch"
-    )
-    recommender = Recommender(version, runtime)
+    recommender = Recommender(version, serving_runtime(version, run))
     recommender.set_unavailable(data.catalog.frame["item_id"].filter(~data.rankable))
     cases = data.validation.sample(most)
     found: dict[Choice, list[Floats]] = defaultdict(list)
     done = 0
-    for chunk in cases.chunks(CHUNK):
+    for chunk in cases.growing_chunks():
         for choice in recommender.roster.choices:
             lists = recommender.rank(chunk.histories(), CUTOFFS[-1], choice)
             found[choice].append(ranks(lists, chunk.targets))

@@ -16,6 +16,17 @@ SECONDS = 10
 """About how long one model's export takes. A time limit keeps this much back for it."""
 
 
+class _Positional(nn.Module):
+    """Gives every graph one signature, which is what the exporter matches shapes against."""
+
+    def __init__(self, inner: nn.Module) -> None:
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return self.inner(*inputs)
+
+
 def save_weights(draft: Draft, name: str, module: nn.Module) -> None:
     weights = {key: tensor.cpu().contiguous() for key, tensor in module.state_dict().items()}
     draft.file(name).write_bytes(save(weights))
@@ -34,11 +45,11 @@ def to_onnx(graph: TorchGraph) -> bytes:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
-            graph.module.cpu().eval(),
+            _Positional(graph.module).cpu().eval(),
             tuple(map(torch.tensor, graph.example.values())),
             input_names=list(graph.example),
             output_names=list(graph.outputs),
-            dynamic_shapes=shapes,
+            dynamic_shapes=(shapes,),
             opset_version=OPSET,
             verbose=False,
         )

@@ -35,7 +35,7 @@ class Plan:
             np.clip(2 ** int(math.log2(examples / 32 + 1)), 32, 512)
         )
         # A small log needs more passes to get enough steps, and a large one can't afford as many.
-        passes = settings.effort * np.clip((examples / 100_000) ** -0.4, 0.15, 1.5)
+        passes = settings.effort * np.clip((examples / 100_000) ** -0.4, 0.15, 4)
         epochs = settings.epochs or max(1, round(float(passes)))
         return cls(epochs, batch_size, math.ceil(examples / batch_size))
 

@@ -9,10 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from segue import similar
 from segue.arrays import Floats
 from segue.bundle import CATALOG, Version
-from segue.isdsrec.scorer import TABLE as ITEM_TABLE
 from segue.logs.options import ReadOptions
 from segue.logs.tables import EventLog, ItemTable
 from segue.manifest import Holdout, Manifest
@@ -148,8 +146,7 @@ def _train_models(
     run = run.share(1 - VALIDATION_SHARE)
     for at, name in enumerate(models):
         stage = run.share(shares[at] / sum(shares[at:]))
-        entry = TRAINERS[name].train(data, settings, stage, so_far, draft)
+        entry = TRAINERS[name].steps.train(data, settings, stage, so_far, draft)
         models_so_far = {"models": so_far.manifest.models | {name: entry}}
         so_far = replace(so_far, manifest=so_far.manifest.model_copy(update=models_so_far))
-    draft.save(similar.TABLE, semantic.unit(so_far.table(ITEM_TABLE)))
     return so_far

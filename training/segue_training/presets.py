@@ -12,11 +12,17 @@ from segue_training.settings import Settings
 
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
-    "quick": {"validation_cases": 1_000, "isdsrec": {"effort": 3}},
+    "quick": {
+        "validation_cases": 1_000,
+        "blend": {"cases": 4_000, "partner_gain": None},
+        "isdsrec": {"effort": 3},
+        "epic": {"validation_cases": 300, "backbone": {"effort": 2}, "adapter": {"effort": 1}},
+    },
     "paper": {
         "mixed_precision": False,
         "validation_cases": 100_000,
         "text": {"components": None},
+        "blend": {"enabled": False},
         "isdsrec": {
             "input_dropout": 0.0,
             "positions": "oldest",
@@ -37,6 +43,36 @@ PRESETS: dict[str, dict[str, Any]] = {
             "learning_rate": 1e-3,
             "schedule": "constant",
             "weight_decay": 1e-5,
+        },
+        "epic": {
+            "mean_length": None,
+            "validation_cases": 100_000,
+            "sids": {"quantiser": "vqvae", "source": "text"},
+            "backbone": {
+                "form": "bidirectional",
+                "dim": 256,
+                "layers": 6,
+                "feed_forward": 1024,
+                "temperature": 0.5,
+                "distillation": 0.0,
+                "states": 1,
+                "epochs": 62,  # 16,000 steps on Amazon Beauty.
+                "warm_up": 0.05,
+                "patience": 20,
+            },
+            "adapter": {
+                "dim": 128,
+                "transition_dim": 128,
+                "item_vectors": False,
+                "transition_start": 0.0,
+                "distillation": 0.0,
+                "epochs": 31,
+                "learning_rate": 1e-3,
+                "weight_decay": 0.01,
+                "warm_up": 0.05,
+                "patience": 10,
+            },
+            "decoder": {"beam": 50, "resolve": 3, "completion": "tokens"},
         },
     },
 }

@@ -1,14 +1,16 @@
 """Every training setting. The defaults are the `default` preset's."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 from pydantic import Field
 
+from segue.epic.config import AdapterConfig, BackboneConfig, DecoderConfig
 from segue.isdsrec.config import IsdsrecConfig
 from segue.manifest import HoldoutKind, Record
 from segue.request import EventType
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+Config = TypeVar("Config", bound=Record)
 
 
 class FitSettings(Record):
@@ -53,6 +55,56 @@ class IsdsrecSettings(FitSettings, IsdsrecConfig):
     )
 
 
+class SidSettings(FitSettings):
+    """The optimiser's settings are the VQ-VAE's. OPQ needs none."""
+
+    quantiser: Literal["opq", "vqvae"] = Field("opq", description="What makes the codes.")
+    source: Literal["isdsrec", "text"] = Field("isdsrec", description="The vectors that it reads.")
+    codes: int = Field(256, ge=4, le=4096, description="The most codes at each position.")
+    effort: float = Field(300, gt=0, description="The epochs for 100,000 items.")
+    learning_rate: float = Field(1e-3, gt=0, description="The peak learning rate.")
+
+
+class BackboneSettings(FitSettings, BackboneConfig):
+    effort: float = Field(5, gt=0, description="The epochs for a log of 100,000 examples.")
+    distillation: float = Field(0.5, ge=0, le=1, description="ISDSRec's share of the targets.")
+    states: int = Field(2, ge=1, le=64, description="Masked states for each example.")
+    history_weight: float = Field(
+        3.5, ge=0, description="The weight of the bidirectional form's masked-history loss."
+    )
+
+
+class AdapterSettings(FitSettings, AdapterConfig):
+    effort: float = Field(3, gt=0, description="The epochs for a log of 100,000 examples.")
+    distillation: float = Field(0.0, ge=0, le=1, description="ISDSRec's share of the targets.")
+    item_weight: float = Field(0.05, ge=0, description="β, the weight of the item loss.")
+    kernel_weight: float = Field(0.05, ge=0, description="η, the weight of the SID kernel.")
+    kernel_temperature: float = Field(0.1, gt=0, description="τ_S, the kernel's temperature.")
+    frontier: bool = Field(True, description="False takes the item loss in truncated supports too.")
+    other_history: bool = Field(
+        False, description="Train on another example's recent items, as an ablation."
+    )
+
+
+class EpicSettings(Record):
+    sids: SidSettings = SidSettings()
+    backbone: BackboneSettings = BackboneSettings()
+    adapter: AdapterSettings = AdapterSettings()
+    decoder: DecoderConfig = DecoderConfig()
+    mean_length: int | None = Field(
+        7, ge=2, description="Training cuts some histories short, to read this many on average."
+    )
+    validation_cases: int = Field(1_500, ge=1, description="The most events that an epoch ranks.")
+
+
+class BlendSettings(Record):
+    enabled: bool = Field(True, description="Fit a blend beside the models that were asked for.")
+    cases: int = Field(20_000, ge=1, description="The most validation events that it is fitted on.")
+    partner_gain: float | None = Field(
+        0.02, description="EPIC joins if it surely raises NDCG@10 by this share. Unset: never."
+    )
+
+
 class TextSettings(Record):
     components: int | None = Field(
         192, ge=1, description="Principal components of the text vectors. Unset: keep them raw."
@@ -61,7 +113,7 @@ class TextSettings(Record):
 
 
 class Settings(Record):
-    models: tuple[str, ...] = Field(("isdsrec",), min_length=1, description="What to train.")
+    models: tuple[str, ...] = Field(("isdsrec", "epic"), min_length=1, description="What to train.")
     encoder: str = Field(DEFAULT_ENCODER, description="A sentence-transformers model, or `none`.")
     holdout: HoldoutKind = Field("sample", description="Which events are kept back.")
     target_events: tuple[EventType, ...] = Field((), description="The event types to predict.")
@@ -70,3 +122,10 @@ class Settings(Record):
     validation_cases: int = Field(6_000, ge=1, description="The most events that one check ranks.")
     text: TextSettings = TextSettings()
     isdsrec: IsdsrecSettings = IsdsrecSettings()
+    epic: EpicSettings = EpicSettings()
+    blend: BlendSettings = BlendSettings()
+
+
+def narrow(settings: Record, config: type[Config]) -> Config:
+    """The part of a stage's settings that serving needs too."""
+    return config(**settings.model_dump(include=set(config.model_fields)))

@@ -1,22 +1,34 @@
 """The trainer of each model, in the order in which they run. A new model adds its line here."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from segue.bundle import Version
 from segue.errors import InputError
 from segue.manifest import ModelEntry
 from segue.publishing import Draft
-from segue_training import popular
+from segue_training import followers, popular
+from segue_training.blend import trainer as blend
 from segue_training.dataset import Dataset
+from segue_training.epic import trainer as epic
 from segue_training.isdsrec import trainer as isdsrec
 from segue_training.run import Run
 from segue_training.settings import Settings
 
 
+class Steps(Protocol):
+    """What a trainer's module has. `so_far` shows what is already in the draft."""
+
+    def train(
+        self, data: Dataset, settings: Settings, run: Run, so_far: Version, draft: Draft
+    ) -> ModelEntry:
+        """Write the model's files."""
+
+    def refresh(self, old: Version, so_far: Version, draft: Draft) -> None:
+        """Write again those of its files that have a row for each item."""
+
+
 class Trainer(NamedTuple):
-    train: Callable[[Dataset, Settings, Run, Version, Draft], ModelEntry]
-    """Writes a model's files into the draft. The version shows what is there so far."""
+    steps: Steps
     time_share: float
     """Its claim on a limited time, against the other trainers'."""
     needs: tuple[str, ...] = ()
@@ -25,8 +37,11 @@ class Trainer(NamedTuple):
 
 
 TRAINERS = {
-    "popular": Trainer(popular.train, 0.01, baseline=True),
-    "isdsrec": Trainer(isdsrec.train, 1.0),
+    "popular": Trainer(popular, 0.01, baseline=True),
+    "followers": Trainer(followers, 0.01, baseline=True),
+    "isdsrec": Trainer(isdsrec, 1.0),
+    "epic": Trainer(epic, 0.7, needs=("isdsrec",)),
+    "blend": Trainer(blend, 0.12, needs=("isdsrec",)),
 }
 
 
@@ -38,4 +53,6 @@ def models_to_train(settings: Settings) -> list[str]:
     if all(TRAINERS[name].baseline for name in settings.models):
         raise InputError("--models: baselines are always trained. Name a model, such as isdsrec.")
     wanted = {need for name in settings.models for need in (name, *TRAINERS[name].needs)}
+    if settings.blend.enabled:
+        wanted.add("blend")
     return [name for name, trainer in TRAINERS.items() if trainer.baseline or name in wanted]

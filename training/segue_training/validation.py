@@ -1,24 +1,28 @@
 """The figure that training steers by, taken through the same scorers that are served."""
 
 import numpy as np
+import torch
 
-from segue.query import Allowed, Query, Scorer
-from segue_training.cases import Cases
+from segue.bundle import Version
+from segue.query import Scorer
+from segue.roster import Roster
+from segue.runtimes import Runtime, open_runtime
 from segue_training.dataset import Dataset
 from segue_training.evaluation.metrics import ndcg, ranks
 from segue_training.run import Run
 
 K = 10
-CHUNK = 250
 
 
-def queries(data: Dataset, cases: Cases, k: int, exclude_seen: bool | None = None) -> list[Query]:
-    mask = None if data.rankable.all() else data.rankable
-    excludes = data.exclude_seen if exclude_seen is None else exclude_seen
-    return [
-        Query(history, k, Allowed(history.items if excludes else history.items[:0], mask))
-        for history in cases.histories()
-    ]
+def serving_scorers(version: Version, run: Run) -> dict[str, Scorer]:
+    """The models that have already been written into the version, as they will be served."""
+    return Roster(version, serving_runtime(version, run)).by_name()
+
+
+def serving_runtime(version: Version, run: Run) -> Runtime:
+    if run.device.type == "cpu":
+        return open_runtime(version, threads=torch.get_num_threads())
+    return open_runtime(version, str(run.device), "torch")
 
 
 class Validator:
@@ -34,10 +38,9 @@ class Validator:
         """NDCG@10. Under a time limit, the first call settles how many events each one ranks."""
         gains: list[float] = []
         began = self._run.clock()
-        for chunk in self._cases.chunks(CHUNK):
-            gains += ndcg(
-                ranks(scorer.rank(queries(self._data, chunk, K)), chunk.targets), K
-            ).tolist()
+        for chunk in self._cases.growing_chunks():
+            lists = scorer.rank(self._data.queries(chunk, K))
+            gains += ndcg(ranks(lists, chunk.targets), K).tolist()
             if self._seconds is not None and self._run.clock() - began > self._seconds:
                 break
         self._cases, self._seconds = self._cases[: len(gains)], None

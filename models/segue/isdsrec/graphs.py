@@ -58,10 +58,10 @@ def graphs(network: Isdsrec) -> dict[str, TorchGraph]:
     events = ("batch", "length" if longest > 1 else None)
     axes = {name: ("batch",) if name in {"behaviour", "steps"} else events for name in one_pass}
     outputs = {"users": ("batch",), "attention": events, "gate": ("batch",)}
-    module = UserGraph(network)
+    module, limits = UserGraph(network), {"length": longest}
     return {
-        "isdsrec/clean": TorchGraph(module, clean, axes, outputs),
-        "isdsrec/one_pass": TorchGraph(module, one_pass, axes, outputs),
+        "isdsrec/clean": TorchGraph(module, clean, axes, outputs, limits),
+        "isdsrec/one_pass": TorchGraph(module, one_pass, axes, outputs, limits),
     }
 
 

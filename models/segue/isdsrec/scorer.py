@@ -1,6 +1,6 @@
 """Ranking with ISDSRec: a history becomes one vector, and the index does the rest."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from segue.index import Index
 from segue.isdsrec.config import TrainedIsdsrec
 from segue.isdsrec.features import features
 from segue.isdsrec.schedule import Schedule
-from segue.query import Explanation, Query, Ranked, Scorer
+from segue.query import Explanation, Modes, Query, Ranked, Scorer
 from segue.runtimes import Graph, Runtime
 
 TABLE = "isdsrec/items"
@@ -28,11 +28,11 @@ class IsdsrecScorer:
         self._step = step
         self._table = table
         self._graph = graph
-        self._index = index
+        self.index = index
 
     def rank(self, queries: Sequence[Query]) -> list[Ranked]:
         users, explanations = self.encode(queries)
-        ranked = self._index.top(users, queries)
+        ranked = self.index.top(users, queries)
         for row, explanation in explanations.items():
             ranked[row].explanation = explanation
         return ranked
@@ -66,7 +66,7 @@ class IsdsrecScorer:
         return users, explanations
 
 
-def scorers(version: Version, runtime: Runtime) -> dict[str | None, Scorer]:
+def scorers(version: Version, runtime: Runtime, others: Mapping[str, Scorer]) -> Modes:
     trained = TrainedIsdsrec.model_validate(version.manifest.models["isdsrec"].config)
     table = version.table(TABLE)
     index = runtime.index(table)

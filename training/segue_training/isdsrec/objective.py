@@ -48,15 +48,12 @@ class Objective:
         self._in_softmax = np.minimum(1, settings.softmax_items * counts**0.5 / (counts**0.5).sum())
         self._samples = len(counts) > settings.softmax_items and not settings.negatives
         self._mask_seen = data.exclude_seen if settings.mask_seen is None else settings.mask_seen
-        self._short, self._full_share = _shortening(data.examples, settings)
         # Picking rows of a large Gaussian table is far cheaper than drawing new ones.
         self._noise = torch.randn(NOISE_ROWS, settings.dim).to(device)
 
     def epoch(self, plan: Plan, rng: np.random.Generator) -> Iterator[Tensor]:
-        examples = self._data.examples
-        in_full = rng.random(len(examples)) < self._full_share
-        limits = np.where(in_full, self._settings.max_length, self._short)
-        lengths = np.minimum(examples.timeline.lengths(examples.starts, examples.ends), limits)
+        examples, settings = self._data.examples, self._settings
+        lengths = examples.reading_lengths(settings.max_length, settings.mean_length, rng)
         for batch in plan.batches(self._data.weights, lengths, rng):
             groups = [self._windows(examples[rows], lengths[rows].max(), rng) for rows in batch]
             yield self.loss(examples[np.concatenate(batch)], groups, rng)
@@ -107,7 +104,7 @@ class Objective:
         return luck <= np.partition(luck, count - 1)[count - 1]
 
     def _windows(self, cases: Cases, length: int, rng: np.random.Generator) -> Windows:
-        windows = cases.timeline.windows(cases.starts, cases.ends, length)
+        windows = cases.windows(length)
         # Requests may come without times or types, so some examples do too.
         no_times, no_types = rng.random((2, len(cases), 1)) < self._settings.detail_dropout
         times = np.where(no_times, np.nan, windows.times)
@@ -130,16 +127,3 @@ class Objective:
         states, predicted = network.one_pass(clean, noise, retention, tensor(steps), prior, mask)
         error = (F.mse_loss(predicted, noise, reduction="none").sum(-1) * mask).sum()
         return network.preference(states, prior, mask, behaviour)[0], error
-
-
-def _shortening(examples: Cases, settings: IsdsrecSettings) -> tuple[int, float]:
-    """The length that histories are cut to, and the share that are read in full all the same.
-
-    Every event stays a target, yet an epoch on long histories costs what it does on short ones.
-    """
-    lengths = np.minimum(examples.ends - examples.starts, settings.max_length)
-    if settings.mean_length is None or lengths.mean() <= settings.mean_length:
-        return settings.max_length, 1.0
-    short = settings.mean_length // 2
-    cut = np.minimum(lengths, short).mean()
-    return short, float((settings.mean_length - cut) / (lengths.mean() - cut))

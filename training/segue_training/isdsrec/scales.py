@@ -14,8 +14,7 @@ VALIDITY = 3
 
 
 def fit_scales(examples: Cases, config: IsdsrecConfig) -> TimeScales:
-    sample = examples.sample(MOST_PREFIXES)
-    windows = sample.timeline.windows(sample.starts, sample.ends, config.max_length)
+    windows = examples.sample(MOST_PREFIXES).windows(config.max_length)
     has_gap = np.arange(1, windows.mask.shape[1] + 1) < windows.lengths[:, None]
     seconds = -np.diff(windows.times)[has_gap]
     apart = seconds[seconds > 0]

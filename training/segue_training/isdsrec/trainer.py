@@ -5,11 +5,12 @@ from functools import partial
 import numpy as np
 import torch
 
+from segue import similar
 from segue.arrays import Floats
 from segue.bundle import Version
 from segue.index import ExactIndex
 from segue.isdsrec.config import IsdsrecConfig, TrainedIsdsrec
-from segue.isdsrec.graphs import WEIGHTS, graphs
+from segue.isdsrec.graphs import WEIGHTS, graphs, load_network
 from segue.isdsrec.network import Isdsrec
 from segue.isdsrec.scorer import TABLE, IsdsrecScorer
 from segue.manifest import ModelEntry
@@ -20,13 +21,13 @@ from segue_training.fit import Plan, fit
 from segue_training.isdsrec.objective import Objective
 from segue_training.isdsrec.scales import fit_scales
 from segue_training.run import Run
-from segue_training.settings import Settings
+from segue_training.settings import Settings, narrow
 from segue_training.validation import Validator
 
 
 def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: Draft) -> ModelEntry:
     own, text = settings.isdsrec, so_far.table(semantic.TABLE)
-    config = IsdsrecConfig(**own.model_dump(include=set(IsdsrecConfig.model_fields)))
+    config = narrow(own, IsdsrecConfig)
     steps = sorted({min(step, config.steps) for step in own.inference_steps})
     trained = TrainedIsdsrec(
         settings=config,
@@ -51,7 +52,7 @@ def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: D
     if len(data.validation):
         trained = trained.model_copy(update={"step": max(steps, key=lambda s: validate(s) or 0)})
 
-    draft.save(TABLE, item_table(network, text))
+    _write_tables(network, text, draft)
     export.save_weights(draft, WEIGHTS, network)
     export.export_graphs(draft, graphs(network))
     return ModelEntry(
@@ -60,6 +61,16 @@ def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: D
         facts={"parameters": sum(p.numel() for p in network.parameters()), "step": trained.step},
         curves={"isdsrec": curve},
     )
+
+
+def refresh(old: Version, so_far: Version, draft: Draft) -> None:
+    _write_tables(load_network(old), so_far.table(semantic.TABLE), draft)
+
+
+def _write_tables(network: Isdsrec, text: Floats, draft: Draft) -> None:
+    table = item_table(network, text)
+    draft.save(TABLE, table)
+    draft.save(similar.TABLE, semantic.unit(table))
 
 
 @torch.inference_mode()

@@ -1,0 +1,1 @@
+"""The blend: ISDSRec, follower counts and popularity, reranked by a small model."""

@@ -1,0 +1,58 @@
+"""Which items have followed which: a strong baseline, and evidence for the blend."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from segue import popular
+from segue.arrays import Floats, Ints, ranges
+from segue.bundle import Version
+from segue.index import best_allowed
+from segue.query import Modes, Query, Ranked, Scorer
+from segue.runtimes import Runtime
+
+WINDOW = 5
+"""How many later events count as followers, and how many of a history's items are looked up."""
+
+
+class Neighbours(NamedTuple):
+    """Item `i`'s neighbours are the rows `offsets[i]:offsets[i + 1]`."""
+
+    offsets: Ints
+    items: Ints
+    counts: Floats
+    """[rows, 2]: how often the neighbour came after the item, and before it, by 1 / distance."""
+
+    @classmethod
+    def load(cls, version: Version) -> Self:
+        return cls(*(version.table(f"followers/{name}") for name in cls._fields))
+
+    def of(self, history: Ints) -> tuple[Ints, Floats, int]:
+        """The neighbours of the newest items with their counts, and how many are the last's."""
+        newest = history[-WINDOW:][::-1]
+        starts = self.offsets[newest]
+        lengths = self.offsets[newest + 1] - starts
+        rows = ranges(starts, lengths)
+        return self.items[rows], self.counts.take(rows, axis=0), int(lengths[0])
+
+
+class FollowersScorer:
+    """Ranks by follower count. Popularity breaks ties, and orders the items that never followed."""
+
+    def __init__(self, neighbours: Neighbours, popularity: Floats) -> None:
+        self._neighbours = neighbours
+        self._tie_breaks = popularity / popularity.max() * np.float32(1e-3)
+
+    def rank(self, queries: Sequence[Query]) -> list[Ranked]:
+        ranked = []
+        for query in queries:
+            items, counts, _ = self._neighbours.of(query.history.items)
+            scores = self._tie_breaks.copy()
+            np.add.at(scores, items, counts[:, 0])
+            ranked.append(best_allowed(scores, query))
+        return ranked
+
+
+def scorers(version: Version, runtime: Runtime, others: Mapping[str, Scorer]) -> Modes:
+    return {None: FollowersScorer(Neighbours.load(version), version.table(popular.TABLE))}

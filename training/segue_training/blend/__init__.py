@@ -1,0 +1,1 @@
+"""Fitting the blend on validation events."""

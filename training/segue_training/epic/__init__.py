@@ -1,0 +1,1 @@
+"""Training EPIC: semantic IDs, then the backbone, then the adapter."""

@@ -1,0 +1,144 @@
+"""EPIC's three stages, each of which `--resume` keeps once it is finished."""
+
+import math
+from functools import partial
+
+import numpy as np
+import torch
+
+from segue.arrays import Floats, Ints
+from segue.bundle import Version
+from segue.epic.backbone import CachedBackbone
+from segue.epic.config import POSITIONS, AdapterConfig, BackboneConfig, Mode, TrainedEpic
+from segue.epic.decoder import Decoder, Graphs
+from segue.epic.feasible import FeasibleSets
+from segue.epic.graphs import WEIGHTS, Epic, graphs
+from segue.epic.scorer import SIDS, TUPLES, VECTORS, EpicScorer, batch_size
+from segue.isdsrec.scorer import TABLE as ITEM_TABLE
+from segue.manifest import ModelEntry
+from segue.publishing import Draft
+from segue_training import checkpoints, export, semantic
+from segue_training.dataset import Dataset
+from segue_training.epic.lessons import Lessons
+from segue_training.epic.objectives import Objectives
+from segue_training.epic.quantiser import Quantiser, fit_quantiser
+from segue_training.epic.semantic_ids import assign, code_count
+from segue_training.fit import Plan, fit
+from segue_training.run import Run
+from segue_training.settings import Settings, SidSettings, narrow
+from segue_training.validation import Validator, serving_scorers
+
+QUANTISER = "epic/quantiser.safetensors"
+CODE_SCALE = 0.1
+SUPPORT_FILL = 0.75
+"""Feasible sets vary in size, so on average they should fill only this much of M."""
+
+
+def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: Draft) -> ModelEntry:
+    own, count = settings.epic, data.summary.trained_items
+    run = run.share(1, 2 * export.SECONDS)
+    vectors = item_vectors(so_far.table(ITEM_TABLE), count)
+    codes = code_count(count, data.summary.items, own.sids.codes)
+    sources = sid_sources(so_far, own.sids, vectors)
+    quantiser = _quantiser(sources[:count], codes, own.sids, run.share(0.1))
+    sids, collisions = assign(sources, quantiser.distances, np.zeros((0, POSITIONS), np.int16))
+    sets = FeasibleSets(sids, codes)
+    used = float((sets.code_counts(slice(None)) > 0).mean())
+    run.reporter.note(
+        f"epic: {POSITIONS} × {codes} codes, {used:.0%} in use, {collisions:,} collisions repaired"
+    )
+
+    fitting = math.log(max(1, count / (SUPPORT_FILL * own.decoder.support)), codes)
+    trained = TrainedEpic(
+        backbone=narrow(own.backbone, BackboneConfig),
+        adapter=narrow(own.adapter, AdapterConfig),
+        decoder=own.decoder,
+        codes=codes,
+        resolve=own.decoder.resolve or min(max(1, math.ceil(fitting)), POSITIONS - 1),
+        vector_dim=vectors.shape[1],
+    )
+    torch.manual_seed(run.seed)
+    network = Epic(trained)
+    _start_codes_at_their_items(network, sids[:count], vectors[:count])
+    network.to(run.device)
+    taught = own.backbone.distillation or own.adapter.distillation
+    teacher = serving_scorers(so_far, run)["isdsrec:one_pass"] if taught else None
+    lessons = Lessons.of(data, teacher, run.share(0.15))
+    objectives = Objectives(network, data, lessons, sids[:count], vectors[:count], own, run.device)
+
+    def validate(validator: Validator, mode: Mode) -> float | None:
+        calls = Graphs(*(graphs(network)[f"epic/{name}"] for name in Graphs._fields))
+        decoder = Decoder(trained, sets, vectors, tuple_table(network, sids, vectors), calls)
+        return validator(EpicScorer(trained, decoder, mode, batch_size(run.device.type)))
+
+    curves = {}
+    for name, module, epoch, mode, share in (
+        ("backbone", network.backbone, objectives.backbone_epoch, "backbone", 0.45),
+        ("adapter", network.adapter, objectives.adapter_epoch, "inline", 1.0),
+    ):
+        stage, stage_settings = run.share(share), getattr(own, name)
+        network.requires_grad_(False).eval()
+        module.requires_grad_(True)
+        plan = Plan.of(stage_settings, data.weights.sum())
+        check = partial(validate, Validator(data, own.validation_cases, stage), mode)
+        curves[name] = fit(
+            f"epic-{name}", module, partial(epoch, plan), check, plan, stage_settings, stage
+        )
+
+    draft.save(SIDS, sids)
+    draft.save(VECTORS, vectors)
+    draft.save(TUPLES, tuple_table(network, sids, vectors))
+    export.save_weights(draft, QUANTISER, quantiser)
+    export.save_weights(draft, WEIGHTS, network)
+    export.export_graphs(draft, graphs(network))
+    facts = {"codes": codes, "code_use": used, "collisions": collisions}
+    for name, module in network.named_children():
+        facts[f"{name}_parameters"] = sum(p.numel() for p in module.parameters())
+    return ModelEntry(
+        config=trained.model_dump(), default_mode="inline", facts=facts, curves=curves
+    )
+
+
+def item_vectors(table: Floats, trained_items: int) -> Floats:
+    """ISDSRec's item table, centred and at unit scale, as measured on the trained items."""
+    mean = table[:trained_items].mean(axis=0)
+    return (table - mean) / max((table[:trained_items] - mean).std(), 1e-6)
+
+
+def sid_sources(version: Version, settings: SidSettings, vectors: Floats) -> Floats:
+    """What semantic IDs are made from. With no item text, that can only be ISDSRec's vectors."""
+    text = version.table(semantic.TABLE)
+    return text if settings.source == "text" and text.size else vectors
+
+
+@torch.inference_mode()
+def tuple_table(network: Epic, sids: Ints, vectors: Floats) -> Floats:
+    """Every item's z_i, which no request changes."""
+    tensor = partial(torch.tensor, device=network.backbone.codes.weight.device)
+    chunks = [slice(start, start + 16_384) for start in range(0, len(sids), 16_384)]
+    parts = [network.tuples(tensor(sids[rows]).long(), tensor(vectors[rows])) for rows in chunks]
+    return torch.cat(parts).cpu().numpy()
+
+
+def _quantiser(sources: Floats, codes: int, settings: SidSettings, run: Run) -> Quantiser:
+    if saved := checkpoints.load(run.checkpoints, "epic-sids"):
+        quantiser = Quantiser(settings.quantiser, sources.shape[1], codes)
+        quantiser.load_state_dict(saved)
+        return quantiser
+    quantiser = fit_quantiser(sources, codes, settings, run)
+    checkpoints.save(run.checkpoints, "epic-sids", quantiser.state_dict())
+    return quantiser
+
+
+@torch.no_grad()
+def _start_codes_at_their_items(network: Epic, sids: Ints, vectors: Floats) -> None:
+    """Start each code at the mean of its items, as the cached backbone first reads them."""
+    backbone = network.backbone
+    if not isinstance(backbone, CachedBackbone):
+        return
+    torch.nn.init.orthogonal_(backbone.items.weight, CODE_SCALE)
+    tokens = torch.tensor(sids).long() + network.trained.codes * torch.arange(POSITIONS)
+    read = backbone.items(torch.tensor(vectors))
+    for column in tokens.T:
+        where = column[:, None].expand_as(read)
+        backbone.codes.weight.scatter_reduce_(0, where, read, "mean", include_self=False)
