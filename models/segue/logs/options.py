@@ -38,7 +38,11 @@ class ReadOptions(BaseModel):
     decimal_comma: bool | None = Field(
         default=None, description="Whether 1,250 in the item file is one and a quarter."
     )
-    sheet: str | None = Field(default=None, description="The sheet to read from a workbook.")
+    items_encoding: str | None = Field(
+        default=None, description="The item file's encoding, if it differs from the log's."
+    )
+    items_sheet: str | None = Field(default=None, description="The sheet that holds the items.")
+    sheet: str | None = Field(default=None, description="The sheet that holds the log.")
     max_broken_percent: float | None = Field(
         default=None, ge=0, le=100, description="The share of rows that may be broken. Default: 1."
     )
@@ -46,3 +50,6 @@ class ReadOptions(BaseModel):
     def over(self, stored: "ReadOptions") -> "ReadOptions":
         """These options, with `stored` filling in whatever they leave unsaid."""
         return stored.model_copy(update=self.model_dump(exclude_defaults=True))
+
+
+DEFAULTS = ReadOptions()

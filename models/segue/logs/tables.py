@@ -40,3 +40,5 @@ class ItemTable:
     """The text and list columns that describe an item to the encoder, the title first."""
     title_column: str | None
     warnings: tuple[str, ...] = ()
+    id_column: str | None = None
+    """What the file itself calls `item_id`."""

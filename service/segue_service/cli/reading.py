@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -10,9 +11,11 @@ from pydantic import ValidationError
 
 from segue.errors import InputError, describe
 from segue.logs.options import ReadOptions
+from segue.logs.wording import counted, listed, quoted
 from segue_service.cli.console import stderr, warn
 
 if TYPE_CHECKING:
+    from segue.logs.report import Report
     from segue.logs.tables import EventLog, ItemTable
 
 
@@ -49,6 +52,35 @@ def _flag(name: str) -> inspect.Parameter:
 
 def print_short_report(log: "EventLog", items: "ItemTable | None") -> None:
     report = log.report
-    stderr.print(f"{report.events:,} events, {report.users:,} users, {report.items:,} items")
-    for message in report.warnings + (items.warnings if items else ()):
+    stderr.print(totals(report))
+    chosen = (f"{role} {quoted(name)}" for role, name in report.columns.items() if name)
+    stderr.print(f"Columns: {', '.join(chosen)}")
+    if report.dropped:
+        reasons = (f"{reason} {count:,}" for reason, count in report.dropped.items())
+        stderr.print(f"Dropped: {', '.join(reasons)}")
+    if items:
+        text = listed(items.text_columns) or "no column"
+        stderr.print(f"Item text: {counted(len(items.frame), 'item')}, described by {text}")
+    print_warnings(log, items)
+
+
+def print_warnings(log: "EventLog", items: "ItemTable | None") -> None:
+    for message in log.report.warnings + (items.warnings if items else ()):
         warn(message)
+
+
+def totals(report: "Report") -> str:
+    span = "in row order"
+    if report.first_timestamp is not None:
+        span = f"from {date(report.first_timestamp)} to {date(report.last_timestamp)}"
+    return (
+        f"{counted(report.rows, 'row')}: {counted(report.events, 'event')}, "
+        f"{counted(report.users, 'user')}, {counted(report.items, 'item')}, {span}"
+    )
+
+
+def date(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    # Unlike fromtimestamp, this also works before 1970 on Windows.
+    return f"{datetime(1970, 1, 1) + timedelta(seconds=seconds):%Y-%m-%d %H:%M:%S} UTC"
