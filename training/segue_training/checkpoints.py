@@ -1,5 +1,6 @@
 """What `--resume` goes on from: one file for each stage, replaced whole after each epoch."""
 
+import hashlib
 import io
 import shutil
 from pathlib import Path
@@ -17,7 +18,7 @@ def prepare(folder: Path, identity: str, resume: bool) -> bool:
 
     `identity` stands for the run's data and settings.
     """
-    marker = folder / "identity"
+    marker, identity = folder / "identity", hashlib.sha256(identity.encode()).hexdigest()
     if resume and marker.exists() and any(folder.glob("*.pt")):
         if marker.read_text() != identity:
             raise InputError(

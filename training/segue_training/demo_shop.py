@@ -16,7 +16,7 @@ GRADES = {"Basic": 0.6, "Everyday": 0.9, "Plus": 1.3, "Pro": 2.0}
 # Each journey is in the order of buying, with each product's usual price.
 JOURNEYS = {
     "Camping": "Tent 180, Sleeping Bag 90, Sleeping Mat 45, Camp Stove 55, Cook Set 35, Lantern 25",
-    "Coffee": "Espresso Machine 320, Grinder 110, Coffee Beans 14, Milk Jug 18, Cups 22, Descaler 9",
+    "Coffee": "Espresso Machine 320, Grinder 110, Beans 14, Milk Jug 18, Cups 22, Descaler 9",
     "Cycling": "Road Bike 750, Helmet 60, Bike Lock 35, Bike Lights 28, Pump 24, Repair Kit 15",
     "Running": "Running Shoes 110, Running Socks 14, Shorts 30, Sports Watch 190, Foam Roller 22",
     "Photography": "Camera 680, Memory Card 25, Camera Bag 55, Zoom Lens 420, Tripod 85, Filter 30",

@@ -1,27 +1,30 @@
 """One training run: from a log that has been read to a new version of a bundle."""
 
-import hashlib
 import math
 import shutil
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from segue.arrays import Floats
-from segue.bundle import CATALOG, Version
+from segue.bundle import CATALOG, Bundle, Version, sha256
+from segue.errors import InputError
 from segue.logs.options import ReadOptions
 from segue.logs.tables import EventLog, ItemTable
 from segue.manifest import Holdout, Manifest
-from segue.publishing import Draft, is_held, publishing
-from segue_training import checkpoints, semantic
+from segue.publishing import Draft, publishing
+from segue_training import checkpoints, semantic, warm_start
 from segue_training.dataset import Dataset, build_dataset
 from segue_training.defaults import choose_defaults
+from segue_training.gate import Judgement, check_retraining
+from segue_training.release import Outcome, judge, release
 from segue_training.run import Reporter, Run, find_device, has_fast_bfloat16
 from segue_training.settings import Settings
 from segue_training.text_vectors import TextEncoder, item_texts
 from segue_training.trainers import TRAINERS, models_to_train
+from segue_training.validation import serving_runtime
 
 ENCODING_SHARE = 0.6
 VALIDATION_SHARE = 0.06
@@ -37,12 +40,7 @@ class Options:
     """On `time.monotonic`."""
     trust_remote_code: bool = False
     keep: int | None = None
-
-
-@dataclass(frozen=True)
-class Outcome:
-    version: Version
-    live: bool
+    warm_start: bool = False
 
 
 def train(
@@ -56,30 +54,27 @@ def train(
 ) -> Outcome:
     device, models = find_device(options.device), models_to_train(settings)
     items = items or log.titles
+    warm = Bundle(out).open() if options.warm_start else None
     holdout = Holdout(
         kind=settings.holdout, seed=settings.seed, target_events=settings.target_events
     )
+    if warm:
+        warm_start.check_same_networks(settings, warm)
+        # The live version has learned from all that is older, so none of that can be held out.
+        holdout = holdout.model_copy(update={"after": warm_start.last_known_time(warm, log)})
     data = build_dataset(log, items, holdout)
-    columns = items.text_columns if items else ()
-    texts = item_texts(data.catalog.frame, columns)
+    if not len(data.validation):
+        reporter.warn("No event is newer than the live version's log, so there will be no figure.")
+    precision = settings.mixed_precision and has_fast_bfloat16(device)
+    folder = out / checkpoints.FOLDER
+    run = Run(device, settings.seed, precision, folder, reporter, options.deadline, warm)
 
     with publishing(out) as publisher:
-        precision = settings.mixed_precision and has_fast_bfloat16(device)
-        run = Run(
-            device, settings.seed, precision, out / checkpoints.FOLDER, reporter, options.deadline
-        )
-        vectors = _text_vectors(texts, data, settings.encoder, options, run.share(ENCODING_SHARE))
-        identity = repr((data.summary, settings, texts if vectors is not None else None))
-        resumed = checkpoints.prepare(
-            run.checkpoints, hashlib.sha256(identity.encode()).hexdigest(), options.resume
-        )
-        if options.resume and not resumed:
-            reporter.warn(f"{out} has no unfinished run to resume. Starting from the beginning.")
-
         draft = publisher.draft()
         data.catalog.frame.write_parquet(draft.file(CATALOG))
         draft.save("retired", np.zeros(0, np.int64))
-        _write_semantic_table(draft, vectors, data, settings)
+        columns = items.text_columns if items else ()
+        encoder = _write_semantic_table(draft, data, columns, settings, options, run)
         manifest = Manifest(
             version=draft.path.name,
             created=datetime.now(UTC),
@@ -88,54 +83,72 @@ def train(
             event_types=data.event_types,
             title_column=data.catalog.title_column,
             text_columns=columns,
-            encoder=None if vectors is None else settings.encoder,
+            encoder=encoder,
             data=data.summary,
             holdout=holdout,
             reading=reading.model_dump(mode="json"),
             training=settings.model_dump(mode="json"),
             models={},
         )
-        del vectors
+        text = sha256(draft.file(f"{semantic.TABLE}.npy"))
+        identity = repr((data.summary, settings, text, warm and warm.manifest.version))
+        if not checkpoints.prepare(folder, identity, options.resume) and options.resume:
+            reporter.warn(f"{out} has no unfinished run to resume. Starting from the beginning.")
+        if warm:
+            data = warm_start.favour_new_events(data, log, warm, settings.warm_start)
+            settings = warm_start.shorten(settings)
+
         so_far = _train_models(models, data, settings, run, Version(draft.path, manifest), draft)
-        manifest = choose_defaults(so_far, data, settings.validation_cases, run)
-
-        version = publisher.commit(draft, manifest)
-        if live := not is_held(publisher.bundle):
-            publisher.promote(manifest.version)
-        shutil.rmtree(run.checkpoints)
-        if options.keep:
-            publisher.prune(options.keep)
-        return Outcome(version, live)
-
-
-def _text_vectors(
-    texts: list[str], data: Dataset, name: str, options: Options, run: Run
-) -> Floats | None:
-    if name == "none" or not any(texts[: data.summary.trained_items]):
-        return None
-    encoder = TextEncoder(name, options.device, options.trust_remote_code)
-    vectors = semantic.encode_in_time(encoder, texts, run)
-    if vectors is None:
-        run.reporter.warn(
-            "--max-minutes is too short to encode the item text, so this version trains on IDs "
-            "alone. What was encoded is cached, and the next run goes on from there."
+        version = publisher.commit(
+            draft, choose_defaults(so_far, data, settings.validation_cases, run)
         )
-    return vectors
+
+        def check(live: Version) -> Judgement:
+            runtime = partial(serving_runtime, run=run)
+            return check_retraining(version, live, log, data.validation.positions, runtime)
+
+        outcome = release(
+            publisher, version, judge(publisher.bundle, check, reporter.warn), options.keep
+        )
+        shutil.rmtree(folder)
+        return outcome
 
 
 def _write_semantic_table(
-    draft: Draft, vectors: Floats | None, data: Dataset, settings: Settings
-) -> None:
+    draft: Draft,
+    data: Dataset,
+    columns: tuple[str, ...],
+    settings: Settings,
+    options: Options,
+    run: Run,
+) -> str | None:
+    """Returns the encoder's name, or None if the models are to train on IDs alone."""
+    texts, trained = item_texts(data.catalog.frame, columns), data.summary.trained_items
+    has_text = settings.encoder != "none" and any(texts[:trained])
+    if run.warm and run.warm.manifest.encoder and not has_text:
+        raise InputError("The live version reads item text, so --warm-start needs --items too.")
+    vectors = None
+    if has_text and (run.warm is None or run.warm.manifest.encoder):
+        encoder = TextEncoder(settings.encoder, options.device, options.trust_remote_code)
+        # A warm start can't do without the text, however long it takes.
+        stage = replace(run, deadline=math.inf) if run.warm else run.share(ENCODING_SHARE)
+        if (vectors := semantic.encode(encoder, texts, run.reporter, stage.seconds_left)) is None:
+            run.reporter.warn(
+                "--max-minutes is too short to encode the item text, so this version trains on "
+                "IDs alone. What was encoded is cached, and the next run goes on from there."
+            )
     if vectors is None:
-        vectors = np.zeros((len(data.catalog), 0), np.float32)
-    elif settings.text.components:
-        trained = vectors[: data.summary.trained_items]
-        reduction = semantic.Reduction.fit(
-            trained, settings.text.components, settings.text.whitening
+        draft.save(semantic.TABLE, np.zeros((len(texts), 0), np.float32))
+        return None
+    if components := settings.text.components:
+        reduction = semantic.Reduction.load(run.warm) if run.warm else None
+        reduction = reduction or semantic.Reduction.fit(
+            vectors[:trained], components, settings.text.whitening
         )
         reduction.save(draft)
         vectors = reduction(vectors)
     draft.save(semantic.TABLE, vectors)
+    return settings.encoder
 
 
 def _train_models(

@@ -78,9 +78,11 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
-def load_settings(preset: str = "default", config: Path | None = None, **flags: Any) -> Settings:
-    """A flag that is None was not given."""
-    fields = _merge(Settings().model_dump(), PRESETS[preset])
+def load_settings(
+    preset: str | Mapping[str, Any] = "default", config: Path | None = None, **flags: Any
+) -> Settings:
+    """`preset` is a name, or a version's own settings. A flag that is None was not given."""
+    fields = _merge(Settings().model_dump(), PRESETS[preset] if isinstance(preset, str) else preset)
     if config is not None:
         fields = _checked(_merge(fields, _read(config)), f"{config}: ").model_dump()
     given = {name: value for name, value in flags.items() if value is not None}

@@ -1,5 +1,7 @@
 """The semantic table: text vectors, reduced to the directions that tell items apart."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,7 +10,7 @@ import numpy as np
 from segue.arrays import Floats
 from segue.bundle import Version
 from segue.publishing import Draft
-from segue_training.run import Run
+from segue_training.run import Reporter
 from segue_training.text_vectors import TextEncoder
 
 TABLE = "semantic"
@@ -53,14 +55,19 @@ def unit(vectors: Floats) -> Floats:
     return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-6)
 
 
-def encode_in_time(encoder: TextEncoder, texts: list[str], run: Run) -> Floats | None:
-    """Each text's vector, or None if the run's time ends first. What was encoded stays cached."""
+def encode(
+    encoder: TextEncoder,
+    texts: list[str],
+    reporter: Reporter,
+    seconds_left: Callable[[], float] = lambda: math.inf,
+) -> Floats | None:
+    """Each text's vector, or None if the time ends first. What was encoded stays cached."""
     # Texts of like length share a chunk, so that little of it is padding.
     missing = sorted(encoder.uncached(texts), key=len)
     done, work = 0, np.cumsum([len(text) for text in missing])
     for count in encoder.encode(missing):
         done += count
-        run.reporter.progress("encoding item text", work[done - 1] / work[-1])
-        if done < len(missing) and not run.seconds_left():
+        reporter.progress("encoding item text", work[done - 1] / work[-1])
+        if done < len(missing) and not seconds_left():
             return None
     return encoder.vectors(texts)

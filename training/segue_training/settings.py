@@ -105,6 +105,14 @@ class BlendSettings(Record):
     )
 
 
+class WarmSettings(Record):
+    effort: float = Field(0.2, gt=0, description="Scales every stage's epochs.")
+    learning_rate: float = Field(0.25, gt=0, description="Scales every stage's learning rate.")
+    old_events: float = Field(
+        0.35, gt=0, le=1, description="The share of the older examples that each epoch reads."
+    )
+
+
 class TextSettings(Record):
     components: int | None = Field(
         192, ge=1, description="Principal components of the text vectors. Unset: keep them raw."
@@ -124,6 +132,7 @@ class Settings(Record):
     isdsrec: IsdsrecSettings = IsdsrecSettings()
     epic: EpicSettings = EpicSettings()
     blend: BlendSettings = BlendSettings()
+    warm_start: WarmSettings = WarmSettings()
 
 
 def narrow(settings: Record, config: type[Config]) -> Config:

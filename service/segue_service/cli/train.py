@@ -1,7 +1,6 @@
 """`segue train`."""
 
 import math
-import shlex
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -14,13 +13,20 @@ from segue_service.cli.console import Json, print_json, stdout, warn
 from segue_service.cli.figures import print_figures
 from segue_service.cli.progress import showing_stages
 from segue_service.cli.reading import print_short_report, with_read_options
+from segue_service.cli.releasing import (
+    RUNNING,
+    Keep,
+    TrustRemoteCode,
+    describe_release,
+    end_release,
+)
 
 if TYPE_CHECKING:
-    from segue_training.pipeline import Outcome
+    from segue_training.release import Outcome
 
 commands = typer.Typer()
 
-LEARNING, RUNNING = "What is learned", "How it runs"
+LEARNING = "What is learned"
 
 
 @commands.command()
@@ -32,9 +38,9 @@ def train(
         str | None, typer.Option(metavar="FILE", help="Titles and other columns of the items.")
     ] = None,
     preset: Annotated[
-        Literal["quick", "default", "paper"],
+        Literal["quick", "default", "paper"] | None,
         typer.Option(help="A small budget, the usual one, or the papers' settings."),
-    ] = "default",
+    ] = None,
     max_minutes: Annotated[
         float | None, typer.Option(help="Fit the whole run into about this time.")
     ] = None,
@@ -76,16 +82,16 @@ def train(
             "--resume", help="Go on from a run that was cut off.", rich_help_panel=RUNNING
         ),
     ] = False,
-    trust_remote_code: Annotated[
+    warm_start: Annotated[
         bool,
         typer.Option(
-            "--trust-remote-code", help="Let the encoder run its own code.", rich_help_panel=RUNNING
+            "--warm-start",
+            help="Go on from the live version, with its settings.",
+            rich_help_panel=RUNNING,
         ),
     ] = False,
-    keep: Annotated[
-        int | None,
-        typer.Option(min=1, help="Delete all but this many versions.", rich_help_panel=RUNNING),
-    ] = None,
+    trust_remote_code: TrustRemoteCode = False,
+    keep: Keep = None,
     as_json: Json = False,
     *,
     reading: ReadOptions,
@@ -94,12 +100,16 @@ def train(
     began = time.monotonic()
     if max_minutes is not None and not max_minutes > 0:
         raise InputError("--max-minutes must be above 0.")
+    from segue.bundle import Bundle
     from segue.logs.events import read_log
     from segue.logs.items import read_items
     from segue_training.presets import load_settings
 
+    live = Bundle(out).peek().manifest if warm_start else None
+    if live:
+        reading = reading.over(ReadOptions.model_validate(live.reading))
     settings = load_settings(
-        preset,
+        preset or (live.training if live else "default"),
         config,
         models=split_names([models]) if models is not None else None,
         encoder=encoder,
@@ -115,7 +125,7 @@ def train(
         from segue_training import pipeline
 
         deadline = began + 60 * (max_minutes or math.inf)
-        options = pipeline.Options(device, resume, deadline, trust_remote_code, keep)
+        options = pipeline.Options(device, resume, deadline, trust_remote_code, keep, warm_start)
         outcome = pipeline.train(events, item_table, out, settings, stages, options, reading)
     print_outcome(outcome, out, time.monotonic() - began, as_json)
 
@@ -132,21 +142,16 @@ def print_outcome(outcome: "Outcome", out: Path, seconds: float, as_json: bool) 
     figures, model = manifest.validation, manifest.default_model
     if figures and figures[model]["ndcg@10"] <= figures["popular"]["ndcg@10"]:
         warn("No model beat `popular` on validation. The log may be too small or hold no pattern.")
-    if not outcome.live:
-        warn(
-            "A rollback is holding the live version. To serve this one, run: "
-            + shlex.join(["segue", "promote", str(out), manifest.version])
-        )
-    serve = shlex.join(["segue", "serve", str(out)])
     if as_json:
-        shown = {"version", "default_model", "validation", "validation_events", "data"}
+        shown = {"default_model", "validation", "validation_events", "data"}
         facts = {name: entry.facts for name, entry in manifest.models.items()}
-        extra = {"live": outcome.live, "models": facts, "seconds": seconds, "serve": serve}
+        extra = {"models": facts, "seconds": seconds, **describe_release(outcome, out)}
         print_json(manifest.model_dump(mode="json", include=shown) | extra)
-        return
-    if figures:
-        default = Choice(model, manifest.models[model].default_mode)
-        print_figures(
-            f"On {manifest.validation_events:,} validation events:", figures, str(default)
-        )
-    stdout.print(f"Wrote version {manifest.version} in {seconds:.0f} s. Serve it with:\n  {serve}")
+    else:
+        if figures:
+            default = str(Choice(model, manifest.models[model].default_mode))
+            print_figures(f"On {manifest.validation_events:,} validation events:", figures, default)
+        stdout.print(f"Wrote version {manifest.version} in {seconds:.0f} s.")
+        if outcome.live:
+            stdout.print(f"Serve it with:\n  {describe_release(outcome, out)['serve']}")
+    end_release(outcome, out)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import Self
 
 import faiss
 import numpy as np
@@ -35,6 +36,12 @@ class Quantiser(nn.Module):
         self.register_buffer("matrix", torch.eye(dim, width))
         self.encoder = nn.Sequential() if kind == "opq" else _perceptron(VQVAE_WIDTHS)
         self.codebooks = nn.Parameter(torch.zeros(POSITIONS, codes, width // POSITIONS))
+
+    @classmethod
+    def restore(cls, kind: str, weights: dict[str, Tensor]) -> Self:
+        quantiser = cls(kind, len(weights["mean"]), weights["codebooks"].shape[1])
+        quantiser.load_state_dict(weights)
+        return quantiser
 
     def inputs(self, vectors: Floats) -> Tensor:
         # OPQ reads directions: the length of ISDSRec's vectors mostly tells of popularity.
@@ -72,11 +79,11 @@ def _fit_opq(quantiser: Quantiser, vectors: Floats, seed: int) -> None:
     inputs = quantiser.inputs(vectors).numpy()
     width = inputs.shape[1]
     rotation = faiss.OPQMatrix(width, POSITIONS)
-    rotation.pq = product = _product_quantiser(quantiser, seed)
+    # FAISS keeps only a pointer, so the name keeps the quantiser alive.
+    rotation.pq = _product = _product_quantiser(quantiser, seed)
     rotation.niter, rotation.niter_pq_0 = 12, 15
     # FAISS's rotation step also needs as many points as dimensions.
     rotation.train(np.resize(inputs, (max(len(inputs), width), width)))
-    del product
     quantiser.matrix @= torch.tensor(faiss.vector_to_array(rotation.A)).view(width, width).T
     _start_codebooks(quantiser, quantiser.inputs(vectors), seed)
 

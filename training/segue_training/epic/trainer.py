@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 import torch
+from safetensors.torch import load_file
 
 from segue.arrays import Floats, Ints
 from segue.bundle import Version
@@ -12,7 +13,7 @@ from segue.epic.backbone import CachedBackbone
 from segue.epic.config import POSITIONS, AdapterConfig, BackboneConfig, Mode, TrainedEpic
 from segue.epic.decoder import Decoder, Graphs
 from segue.epic.feasible import FeasibleSets
-from segue.epic.graphs import WEIGHTS, Epic, graphs
+from segue.epic.graphs import WEIGHTS, Epic, graphs, load_network
 from segue.epic.scorer import SIDS, TUPLES, VECTORS, EpicScorer, batch_size
 from segue.isdsrec.scorer import TABLE as ITEM_TABLE
 from segue.manifest import ModelEntry
@@ -27,6 +28,7 @@ from segue_training.fit import Plan, fit
 from segue_training.run import Run
 from segue_training.settings import Settings, SidSettings, narrow
 from segue_training.validation import Validator, serving_scorers
+from segue_training.warm_start import old_rows
 
 QUANTISER = "epic/quantiser.safetensors"
 CODE_SCALE = 0.1
@@ -37,11 +39,17 @@ SUPPORT_FILL = 0.75
 def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: Draft) -> ModelEntry:
     own, count = settings.epic, data.summary.trained_items
     run = run.share(1, 2 * export.SECONDS)
-    vectors = item_vectors(so_far.table(ITEM_TABLE), count)
-    codes = code_count(count, data.summary.items, own.sids.codes)
+    vectors = item_vectors(so_far, so_far)
     sources = sid_sources(so_far, own.sids, vectors)
-    quantiser = _quantiser(sources[:count], codes, own.sids, run.share(0.1))
-    sids, collisions = assign(sources, quantiser.distances, np.zeros((0, POSITIONS), np.int16))
+    warm = run.warm if run.warm and "epic" in run.warm.manifest.models else None
+    if warm:
+        quantiser = _load_quantiser(warm, own.sids)
+        sids, collisions = _keep_sids(warm, old_rows(data, warm), sources, quantiser)
+    else:
+        codes = code_count(count, data.summary.items, own.sids.codes)
+        quantiser = _quantiser(sources[:count], codes, own.sids, run.share(0.1))
+        sids, collisions = assign(sources, quantiser.distances, np.zeros((0, POSITIONS), np.int16))
+    codes = quantiser.codebooks.shape[1]
     sets = FeasibleSets(sids, codes)
     used = float((sets.code_counts(slice(None)) > 0).mean())
     run.reporter.note(
@@ -59,7 +67,10 @@ def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: D
     )
     torch.manual_seed(run.seed)
     network = Epic(trained)
-    _start_codes_at_their_items(network, sids[:count], vectors[:count])
+    if warm:
+        network.load_state_dict(load_network(warm).state_dict())
+    else:
+        _start_codes_at_their_items(network, sids[:count], vectors[:count])
     network.to(run.device)
     taught = own.backbone.distillation or own.adapter.distillation
     teacher = serving_scorers(so_far, run)["isdsrec:one_pass"] if taught else None
@@ -85,9 +96,7 @@ def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: D
             f"epic-{name}", module, partial(epoch, plan), check, plan, stage_settings, stage
         )
 
-    draft.save(SIDS, sids)
-    draft.save(VECTORS, vectors)
-    draft.save(TUPLES, tuple_table(network, sids, vectors))
+    _write_tables(network, sids, vectors, draft)
     export.save_weights(draft, QUANTISER, quantiser)
     export.save_weights(draft, WEIGHTS, network)
     export.export_graphs(draft, graphs(network))
@@ -99,10 +108,19 @@ def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: D
     )
 
 
-def item_vectors(table: Floats, trained_items: int) -> Floats:
-    """ISDSRec's item table, centred and at unit scale, as measured on the trained items."""
-    mean = table[:trained_items].mean(axis=0)
-    return (table - mean) / max((table[:trained_items] - mean).std(), 1e-6)
+def refresh(old: Version, so_far: Version, draft: Draft) -> None:
+    settings = Settings.model_validate(old.manifest.training).epic.sids
+    vectors, kept = item_vectors(so_far, old), old.table(SIDS)
+    sources = sid_sources(so_far, settings, vectors)
+    sids, _ = assign(sources[len(kept) :], _load_quantiser(old, settings).distances, kept)
+    _write_tables(load_network(old), sids, vectors, draft)
+
+
+def item_vectors(version: Version, reference: Version) -> Floats:
+    """ISDSRec's item table, centred and scaled as the trained items of `reference` would be."""
+    trained = reference.table(ITEM_TABLE)[: reference.manifest.data.trained_items]
+    mean = trained.mean(axis=0)
+    return (version.table(ITEM_TABLE) - mean) / max((trained - mean).std(), 1e-6)
 
 
 def sid_sources(version: Version, settings: SidSettings, vectors: Floats) -> Floats:
@@ -120,11 +138,28 @@ def tuple_table(network: Epic, sids: Ints, vectors: Floats) -> Floats:
     return torch.cat(parts).cpu().numpy()
 
 
+def _write_tables(network: Epic, sids: Ints, vectors: Floats, draft: Draft) -> None:
+    draft.save(SIDS, sids)
+    draft.save(VECTORS, vectors)
+    draft.save(TUPLES, tuple_table(network, sids, vectors))
+
+
+def _keep_sids(
+    live: Version, rows: Ints, sources: Floats, quantiser: Quantiser
+) -> tuple[Ints, int]:
+    """Items of the live version keep their semantic IDs, and the others get free ones."""
+    is_new = rows < 0
+    sids, collisions = assign(sources[is_new], quantiser.distances, live.table(SIDS)[rows[~is_new]])
+    return sids[is_new.argsort(kind="stable").argsort()], collisions
+
+
+def _load_quantiser(version: Version, settings: SidSettings) -> Quantiser:
+    return Quantiser.restore(settings.quantiser, load_file(version.file(QUANTISER)))
+
+
 def _quantiser(sources: Floats, codes: int, settings: SidSettings, run: Run) -> Quantiser:
     if saved := checkpoints.load(run.checkpoints, "epic-sids"):
-        quantiser = Quantiser(settings.quantiser, sources.shape[1], codes)
-        quantiser.load_state_dict(saved)
-        return quantiser
+        return Quantiser.restore(settings.quantiser, saved)
     quantiser = fit_quantiser(sources, codes, settings, run)
     checkpoints.save(run.checkpoints, "epic-sids", quantiser.state_dict())
     return quantiser

@@ -21,7 +21,7 @@ def ranks(lists: Sequence[Ranked], targets: Ints) -> Floats:
     """
     found = np.full(len(targets), np.inf)
     for row, (ranked, target) in enumerate(zip(lists, targets.tolist(), strict=True)):
-        if target in (items := ranked.items.tolist()):
+        if target >= 0 and target in (items := ranked.items.tolist()):
             found[row] = items.index(target) + 1
     return found
 

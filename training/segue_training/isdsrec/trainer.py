@@ -9,7 +9,7 @@ from segue import similar
 from segue.arrays import Floats
 from segue.bundle import Version
 from segue.index import ExactIndex
-from segue.isdsrec.config import IsdsrecConfig, TrainedIsdsrec
+from segue.isdsrec.config import IsdsrecConfig, TimeScales, TrainedIsdsrec
 from segue.isdsrec.graphs import WEIGHTS, graphs, load_network
 from segue.isdsrec.network import Isdsrec
 from segue.isdsrec.scorer import TABLE, IsdsrecScorer
@@ -23,6 +23,7 @@ from segue_training.isdsrec.scales import fit_scales
 from segue_training.run import Run
 from segue_training.settings import Settings, narrow
 from segue_training.validation import Validator
+from segue_training.warm_start import old_rows, take_rows
 
 
 def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: Draft) -> ModelEntry:
@@ -38,7 +39,10 @@ def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: D
         step=steps[(len(steps) - 1) // 3],
     )
     torch.manual_seed(run.seed)
-    network = Isdsrec(trained).to(run.device)
+    network = Isdsrec(trained)
+    if run.warm:
+        trained = trained.model_copy(update={"scales": _carry_over(network, data, run.warm)})
+    network.to(run.device)
     objective = Objective(network, data, text, own, trained.scales, run.device)
     plan = Plan.of(own, data.weights.sum())
     validator = Validator(data, settings.validation_cases, run)
@@ -65,6 +69,19 @@ def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: D
 
 def refresh(old: Version, so_far: Version, draft: Draft) -> None:
     _write_tables(load_network(old), so_far.table(semantic.TABLE), draft)
+
+
+def _carry_over(network: Isdsrec, data: Dataset, live: Version) -> TimeScales:
+    """Load the live weights, with items and event types moved to their new rows."""
+    old = TrainedIsdsrec.model_validate(live.manifest.models["isdsrec"].config)
+    weights, known = load_network(live).state_dict(), live.manifest.event_types
+    items = np.append(old_rows(data, live)[: data.summary.trained_items], -1)
+    weights["items.ids.weight"] = take_rows(weights["items.ids.weight"], items, old.trained_items)
+    if (types := weights.pop("inputs.types.weight", None)) is not None and data.event_types:
+        rows = [0, *(known.index(name) + 1 if name in known else 0 for name in data.event_types)]
+        weights["inputs.types.weight"] = types[rows]
+    network.load_state_dict(weights, strict=False)
+    return old.scales
 
 
 def _write_tables(network: Isdsrec, text: Floats, draft: Draft) -> None:
