@@ -37,7 +37,7 @@ class _Call:
     has_left: HasLeft
     size: int
     done: asyncio.Future[None]
-    queued: float = field(default_factory=perf_counter)
+    queued: float
     started: bool = False
     answers: dict[int, Answer] = field(default_factory=dict)
 
@@ -80,7 +80,9 @@ class Batcher:
 
     async def run(self, engine: Engine, jobs: Sequence[Job], has_left: HasLeft) -> list[Answer]:
         """Each job's answer or error. Raises `Failure` if the call is refused or expires."""
-        call = _Call(has_left, len(jobs), asyncio.get_running_loop().create_future())
+        call = _Call(
+            has_left, len(jobs), asyncio.get_running_loop().create_future(), perf_counter()
+        )
         entries = [_Entry(call, row, job, engine.cost(job)) for row, job in enumerate(jobs)]
         keys = [
             _Key(engine, e.job.choice, call.size > 1, e.cost > LONG_JOB_SECONDS) for e in entries

@@ -4,6 +4,7 @@ Routes are declared with FastAPI, which writes the OpenAPI spec from their signa
 run from here, as FastAPI's dependency solver and reply checks take longer than a model does.
 """
 
+import contextlib
 import re
 from time import perf_counter
 from typing import Any, get_type_hints
@@ -108,9 +109,10 @@ def _broken_json(error: ValidationError) -> str | None:
         return None
     line, column = map(int, re.findall(r"\d+", fault["msg"])[-2:])
     *before, broken = fault["input"].split(b"\n", line)[:line]
-    readable = b"\n".join([*before, broken[: max(0, column - 2)]]).decode(errors="ignore")
-    try:
-        field = [*from_json(readable, allow_partial="trailing-strings").keys()][-1]
-    except (ValueError, AttributeError, IndexError):
-        field = "body"
-    return f"{field[:64]}: {fault['msg']}"
+    # The position is that of the bad byte, or just after it.
+    for end in (column - 1, column - 2):
+        readable = b"\n".join([*before, broken[: max(0, end)]]).decode(errors="ignore")
+        with contextlib.suppress(ValueError, AttributeError, IndexError):
+            field = [*from_json(readable, allow_partial="trailing-strings").keys()][-1]
+            return f"{field[:64]}: {fault['msg']}"
+    return f"body: {fault['msg']}"

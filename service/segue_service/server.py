@@ -32,8 +32,8 @@ def serve(settings: ServeSettings) -> None:
     """Serve until SIGTERM or SIGINT. Raises `SegueError` if the service can't start."""
     share = min(MOST_THREADS, max(1, usable_cores() // settings.workers))
     settings = settings.model_copy(update={"threads": settings.threads or share})
-    # polars and prometheus_client read these when imported, so the app is imported late.
-    os.environ["POLARS_MAX_THREADS"] = str(settings.threads)
+    # Libraries read these when imported, so the app is imported late.
+    os.environ["POLARS_MAX_THREADS"] = os.environ["OMP_NUM_THREADS"] = str(settings.threads)
     os.environ.pop(METRICS_DIR, None)
     with _listen(settings) as listener:
         settings = settings.model_copy(update={"port": listener.getsockname()[1]})

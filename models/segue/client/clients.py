@@ -1,0 +1,184 @@
+"""Sends the calls, with time-outs and retries. Every failure is a `ServiceError`."""
+
+import asyncio
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any, Self, Unpack
+
+import httpx
+
+from segue.client import calls
+from segue.client.calls import (
+    Call,
+    Event,
+    Id,
+    Options,
+    Reply,
+    Result,
+    Rules,
+    ServiceError,
+    Stored,
+    UserEvent,
+)
+
+LOCAL = "http://127.0.0.1:8000"
+
+
+class Client:
+    """Safe to share between threads. `timeout` is in seconds, for each of `1 + retries` tries."""
+
+    def __init__(
+        self, url: str = LOCAL, *, key: str | None = None, timeout: float = 5, retries: int = 2
+    ) -> None:
+        self._http = httpx.Client(base_url=url, headers=_headers(key), timeout=timeout)
+        self._retries = retries
+
+    def recommend(
+        self, history: Iterable[Id | Event] = (), k: int = 10, **options: Unpack[Options]
+    ) -> Reply:
+        """What comes next after a history, a stored one named by `user_id`, or both."""
+        return self._send(calls.recommend(history, k, options))
+
+    def recommend_batch(self, requests: Iterable[Mapping[str, Any]]) -> list[Reply | ServiceError]:
+        """An answer for each request, in order. One that fails has its error in its place."""
+        return self._send(calls.recommend_batch(requests))
+
+    def similar(self, item_id: Id, k: int = 10, **rules: Unpack[Rules]) -> Reply:
+        """The items nearest to one item."""
+        return self._send(calls.similar(item_id, k, rules))
+
+    def send_events(self, events: Iterable[UserEvent]) -> Stored:
+        """Store events, all or none. Each gets an `event_id` if need be, so retries are safe."""
+        return self._send(calls.send_events(events))
+
+    def history(self, user_id: Id) -> list[Event]:
+        """A user's stored events, oldest first."""
+        return self._send(calls.history(user_id))
+
+    def erase(self, user_id: Id) -> int:
+        """Erase a user, and say how many events went."""
+        return self._send(calls.erase(user_id))
+
+    def merge(self, user_id: Id, *, guest_id: Id) -> int:
+        """Move a guest's history to a user, and say how many events moved."""
+        return self._send(calls.merge(user_id, guest_id))
+
+    def set_availability(
+        self, *, unavailable: Iterable[Id] = (), available: Iterable[Id] = (), replace: bool = False
+    ) -> int:
+        """Say which items must not be returned, and get how many there now are."""
+        return self._send(calls.set_availability(unavailable, available, replace))
+
+    def search(self, text: str, limit: int = 20) -> list[dict[str, Any]]:
+        """The items whose title has these words."""
+        return self._send(calls.search(text, limit))
+
+    def model(self) -> dict[str, Any]:
+        """The live version and its figures."""
+        return self._send(calls.model())
+
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _send(self, call: Call[Result]) -> Result:
+        content, attempt = call.content(), 0
+        outcome: httpx.Response | httpx.RequestError
+        while True:
+            try:
+                outcome = self._http.request(call.method, call.path, content=content)
+            except httpx.RequestError as error:
+                outcome = error
+            if attempt >= self._retries or (seconds := call.wait(outcome, attempt)) is None:
+                return call.result(outcome)
+            time.sleep(seconds)
+            attempt += 1
+
+
+class AsyncClient:
+    """`Client`, for asyncio."""
+
+    def __init__(
+        self, url: str = LOCAL, *, key: str | None = None, timeout: float = 5, retries: int = 2
+    ) -> None:
+        self._http = httpx.AsyncClient(base_url=url, headers=_headers(key), timeout=timeout)
+        self._retries = retries
+
+    async def recommend(
+        self, history: Iterable[Id | Event] = (), k: int = 10, **options: Unpack[Options]
+    ) -> Reply:
+        """What comes next after a history, a stored one named by `user_id`, or both."""
+        return await self._send(calls.recommend(history, k, options))
+
+    async def recommend_batch(
+        self, requests: Iterable[Mapping[str, Any]]
+    ) -> list[Reply | ServiceError]:
+        """An answer for each request, in order. One that fails has its error in its place."""
+        return await self._send(calls.recommend_batch(requests))
+
+    async def similar(self, item_id: Id, k: int = 10, **rules: Unpack[Rules]) -> Reply:
+        """The items nearest to one item."""
+        return await self._send(calls.similar(item_id, k, rules))
+
+    async def send_events(self, events: Iterable[UserEvent]) -> Stored:
+        """Store events, all or none. Each gets an `event_id` if need be, so retries are safe."""
+        return await self._send(calls.send_events(events))
+
+    async def history(self, user_id: Id) -> list[Event]:
+        """A user's stored events, oldest first."""
+        return await self._send(calls.history(user_id))
+
+    async def erase(self, user_id: Id) -> int:
+        """Erase a user, and say how many events went."""
+        return await self._send(calls.erase(user_id))
+
+    async def merge(self, user_id: Id, *, guest_id: Id) -> int:
+        """Move a guest's history to a user, and say how many events moved."""
+        return await self._send(calls.merge(user_id, guest_id))
+
+    async def set_availability(
+        self, *, unavailable: Iterable[Id] = (), available: Iterable[Id] = (), replace: bool = False
+    ) -> int:
+        """Say which items must not be returned, and get how many there now are."""
+        return await self._send(calls.set_availability(unavailable, available, replace))
+
+    async def search(self, text: str, limit: int = 20) -> list[dict[str, Any]]:
+        """The items whose title has these words."""
+        return await self._send(calls.search(text, limit))
+
+    async def model(self) -> dict[str, Any]:
+        """The live version and its figures."""
+        return await self._send(calls.model())
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _send(self, call: Call[Result]) -> Result:
+        content, attempt = call.content(), 0
+        outcome: httpx.Response | httpx.RequestError
+        while True:
+            try:
+                outcome = await self._http.request(call.method, call.path, content=content)
+            except httpx.RequestError as error:
+                outcome = error
+            if attempt >= self._retries or (seconds := call.wait(outcome, attempt)) is None:
+                return call.result(outcome)
+            await asyncio.sleep(seconds)
+            attempt += 1
+
+
+def _headers(key: str | None) -> dict[str, str]:
+    return {"Content-Type": "application/json"} | (
+        {"Authorization": f"Bearer {key}"} if key else {}
+    )
