@@ -46,12 +46,13 @@ class Server:
     process: subprocess.Popen
     log_file: Path
 
-    def logs(self):
-        return [json.loads(line) for line in self.log_file.read_text().split("\n")[:-1]]
+    def logs(self, having=""):
+        with self.log_file.open() as lines:
+            return [json.loads(line) for line in lines if having in line and line.endswith("\n")]
 
     def workers(self):
         """The processes that have said that they serve, and are alive."""
-        pids = {line["pid"] for line in self.logs() if line["message"] == "Serving"}
+        pids = {line["pid"] for line in self.logs('"Serving"')}
         family = [top := psutil.Process(self.process.pid), *top.children()]
         return [process for process in family if process.pid in pids]
 

@@ -1,0 +1,149 @@
+import asyncio
+import contextlib
+import inspect
+import json
+import threading
+import uuid
+from datetime import UTC, datetime
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import httpx
+import pytest
+
+from segue.client import AsyncClient, Client, ServiceError
+from servers import free_port, serving
+
+
+@pytest.fixture(scope="module")
+def server(bundle):
+    with serving(bundle, "--api-key", "key", "--admin-key", "admin") as running:
+        yield running
+
+
+class Blocking:
+    """Drives an `AsyncClient` as if it were a `Client`, so that both pass the same tests."""
+
+    def __init__(self, client, runner):
+        self._client, self._runner = client, runner
+
+    def __getattr__(self, name):
+        return lambda *args, **named: self._runner.run(getattr(self._client, name)(*args, **named))
+
+
+@pytest.fixture(params=["sync", "async"])
+def connect(request):
+    with asyncio.Runner() as runner, contextlib.ExitStack() as stack:
+
+        def open_client(url, **options):
+            options = {"key": "admin", "timeout": 60} | options
+            if request.param == "sync":
+                return stack.enter_context(Client(url, **options))
+            client = Blocking(AsyncClient(url, **options), runner)
+            return stack.enter_context(contextlib.closing(client))
+
+        yield open_client
+
+
+@contextlib.contextmanager
+def unreliable(server, *faults):
+    """A proxy to the server. It meets the first calls with these faults, and lists every call."""
+    faults, seen = list(faults), []
+
+    class Proxy(BaseHTTPRequestHandler):
+        def answer(self):
+            body = self.rfile.read(int(self.headers.get("content-length", 0)))
+            seen.append(body)
+            fault = faults.pop(0) if faults else None
+            if isinstance(fault, int):
+                reply = httpx.Response(fault, text="<html>")
+            elif fault == "hang":
+                self.rfile.read()
+                return
+            else:
+                headers = {"authorization": self.headers["authorization"]}
+                reply = server.http.request(self.command, self.path, content=body, headers=headers)
+            if fault != "lose the reply":
+                self.send_response_only(reply.status_code)
+                self.end_headers()
+                self.wfile.write(reply.content)
+
+        do_GET = do_POST = do_PUT = do_DELETE = answer
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as proxy:
+        threading.Thread(target=proxy.serve_forever, args=[0.01]).start()
+        try:
+            yield f"http://127.0.0.1:{proxy.server_port}", seen
+        finally:
+            proxy.shutdown()
+
+
+def test_a_shop_can_do_everything_through_the_client(server, connect, recommender):
+    client, when = connect(server.url), datetime(2020, 1, 1, tzinfo=UTC)
+    [tent] = client.search("tent", limit=1)
+    event = {"item_id": tent["item_id"], "timestamp": when}
+    user = f"shop/{uuid.uuid4()}"
+    assert client.send_events([{"user_id": "guest", **event}]) == (1, 0)
+    assert client.merge(user, guest_id="guest") == 1
+    assert client.history(user) == [{**event, "timestamp": 1_577_836_800}]
+
+    reply = client.recommend(user_id=user, k=3, include=["title"])
+    expected = recommender.recommend([event], k=3, include=["title"]).items
+    assert [(i.item_id, i.attributes) for i in reply.items] == [
+        (i.item_id, i.attributes) for i in expected
+    ]
+    assert reply.version == client.model()["version"]
+
+    best = reply.items[0].item_id
+    assert client.set_availability(unavailable={best}) == 1
+    assert client.similar(tent["item_id"], candidates=[best]).items == []
+    assert client.set_availability(replace=True) == 0
+    good, bad = client.recommend_batch([{"history": [event], "k": 1}, {"k": 0}])
+    assert (good.items[0].item_id, bad.code) == (best, "invalid_request")
+    assert client.erase(user) == 1
+
+
+def test_a_refusal_is_raised_with_its_code_and_is_not_retried(server, connect):
+    with unreliable(server) as (url, seen), pytest.raises(ServiceError, match="admin") as raised:
+        connect(url, key="key").history("u")
+    assert (raised.value.status, raised.value.code, len(seen)) == (403, "forbidden", 1)
+
+
+def test_events_whose_reply_was_lost_are_resent_and_stored_once(server, connect):
+    user = uuid.uuid4().hex
+    events = [{"user_id": user, "item_id": "a"}] * 2
+    with unreliable(server, "lose the reply") as (url, _):
+        assert connect(url).send_events(events) == (0, 2)
+    assert connect(server.url).erase(user) == 2
+    assert "event_id" not in events[0]
+
+
+@pytest.mark.parametrize("fault", ["lose the reply", 503])
+def test_a_change_that_may_have_been_made_is_not_repeated(server, connect, fault):
+    for change in (lambda client: client.erase("u"), lambda client: client.set_availability()):
+        with unreliable(server, fault) as (url, seen), pytest.raises(ServiceError):
+            change(connect(url))
+        assert len(seen) == 1
+
+
+def test_any_call_is_repeated_after_429_and_reads_after_503(server, connect):
+    with unreliable(server, 429, None, 503) as (url, seen):
+        client = connect(url)
+        assert client.erase("nobody") == 0
+        assert len(client.recommend(iter(["a"]), k=2).items) == 2
+    assert [json.loads(body)["history"] for body in seen[2:]] == [["a"], ["a"]]
+
+
+def test_a_hung_or_absent_service_raises_once_the_retries_are_spent(server, connect):
+    with unreliable(server, "hang", "hang") as (url, seen), pytest.raises(ServiceError) as raised:
+        connect(url, timeout=0.2, retries=1).model()
+    assert (raised.value.code, len(seen)) == ("unreachable", 2)
+    with pytest.raises(ServiceError, match="did not answer"):
+        connect(f"http://127.0.0.1:{free_port()}", retries=0).model()
+
+
+def test_both_clients_have_the_same_methods():
+    def methods(kind):
+        public = (name for name in vars(kind) if not name.startswith("_"))
+        return {name: inspect.signature(getattr(kind, name)) for name in [*public, "__init__"]}
+
+    assert methods(Client) == methods(AsyncClient)

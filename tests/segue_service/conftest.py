@@ -1,0 +1,35 @@
+"""Servers that many tests share. A test that changes one puts it back, or uses its own users."""
+
+import shutil
+import uuid
+
+import pytest
+
+from servers import running_redis, serving
+
+
+@pytest.fixture(scope="session")
+def server(bundle):
+    with serving(bundle, "--idle-seconds", 60) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def redis():
+    with running_redis() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def items(recommender):
+    return recommender.catalog.ids[: recommender.manifest.data.trained_items]
+
+
+@pytest.fixture
+def user():
+    return uuid.uuid4().hex
+
+
+@pytest.fixture
+def own_bundle(bundle, tmp_path):
+    return shutil.copytree(bundle, tmp_path / "bundle")
