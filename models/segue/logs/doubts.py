@@ -46,9 +46,13 @@ def _about_columns(columns: Chooser, times: Times | None, options: ReadOptions) 
         )
     elif times and not times.are_dates:
         yield f"Column {quoted(times.column)} holds small numbers. They were read as seconds."
-    elif times and table.has_header and not options.time_column:
-        if rank("time", times.column) is None:
-            yield f"Column {quoted(times.column)} was taken for the time. If not, pass --time-column."
+    elif (
+        times
+        and table.has_header
+        and not options.time_column
+        and not ranked("time", [times.column])
+    ):
+        yield f"Column {quoted(times.column)} was taken for the time. --time-column names another."
     if not options.item_column and (rank("item", chosen["item"]) or 0) > 5:
         yield f"No item IDs were found, so the names in {quoted(chosen['item'])} are the IDs."
     for name in ranked("quantity", columns.free)[:1]:
@@ -80,4 +84,4 @@ def _about_types(types: Coded, options: ReadOptions) -> Iterator[str]:
     first: dict[str, str] = {}
     for name in names:
         if first.setdefault(key(name), name) != name and key(name):
-            yield f"{quoted(first[key(name)])} and {quoted(name)} were read as different event types."
+            yield f"{quoted(first[key(name)])} and {quoted(name)} were read as two event types."
