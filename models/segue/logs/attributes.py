@@ -100,7 +100,7 @@ def _as_other(column: pl.Series) -> pl.Series:
         return keep(values, values.is_finite())
     if column.dtype == pl.List:
         return column
-    column = column.cast(pl.String).str.normalize("NFC")
+    column = column.cast(pl.String).str.normalize("NFC").str.replace_all("\xa0", " ", literal=True)
     if not column.count() or _has_role(column.name, "title"):
         return column
     if (lower := column.str.to_lowercase()).drop_nulls().is_in(["true", "false"]).all():

@@ -19,6 +19,7 @@ _LOG_ROLES = ("user", "session", "item", "time", "type", "rating")
 _ITEM_ROLES = ("item id", "title", "description", "facet", "list", "measure")
 _TYPED = re.compile(r":(token|float)(_seq)?$")
 _VALUE = re.compile(r"[-+]?\d[\d\W]*([TZE][\d\W]*)*|.*\d:\d\d.*")
+_STOCK_NAME = re.compile(r"(?i)(_?c|col(umn)?|field|[fvx])[ _]?\d")
 _PADDING = " \t\n\r\0\xa0\u2007\u200b\u202f\u3000"
 
 Rows = Sequence[Sequence[str]]
@@ -154,7 +155,9 @@ def _bare(cell: str) -> str:
 
 
 def _has_value(row: Sequence[str]) -> bool:
-    return any(_VALUE.fullmatch(cell[:60]) for cell in row)
+    """Whether a row holds a number or a time, or else nothing but codes such as "u17"."""
+    all_codes = all(re.search(r"\d", cell) and not _STOCK_NAME.fullmatch(cell) for cell in row)
+    return all_codes or any(_VALUE.fullmatch(cell[:60]) for cell in row)
 
 
 def _commonest(counts: list[int]) -> int:

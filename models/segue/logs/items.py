@@ -85,7 +85,8 @@ def _id_column(table: RawTable, options: ReadOptions, log: EventLog | None) -> s
 
 
 def _share(log: EventLog, cells: pl.Series) -> float:
-    return log.item_ids.is_in(cells.str.strip_suffix(".0").implode()).sum() / len(log.item_ids)
+    found = log.item_ids.is_in(cells.str.strip_suffix(".0").implode())
+    return int(found.sum()) / len(found)
 
 
 def _is_filler(table: RawTable, name: str) -> bool:

@@ -11,7 +11,7 @@ import polars.selectors as cs
 from segue.errors import InputError
 from segue.logs import files
 from segue.logs.delimited import read_delimited
-from segue.logs.header import FAULT, LINE, Part, Sought, trimmed, unique_names
+from segue.logs.header import FAULT, HEAD_ROWS, LINE, Part, Sought, trimmed, unique_names
 from segue.logs.names import key, rank
 from segue.logs.records import read_records
 from segue.logs.wording import cause, printable, quoted
@@ -79,6 +79,11 @@ def read_raw(source: str | Path, sought: Sought) -> RawTable:
     parts = [part for part in map(_without_footer, found) if len(part.frame)]
     if not parts:
         raise InputError(f"{name} has no rows of data. Check the export that made it.")
+    for part in parts:
+        if not part.names:
+            raise InputError(
+                f"{part.name} has no table in its first {HEAD_ROWS} lines. Remove what is above it."
+            )
     parts = [_spelled_as(parts[0], part) for part in parts]
     try:
         frame = pl.concat([part.frame for part in parts], how="diagonal_relaxed")

@@ -78,6 +78,7 @@ REFUSALS = {
     "unknown zone": (HEAD, {"timezone": "Mars"}, "--timezone"),
     "bad format": (HEAD, {"date_format": "DD/MM/YYYY"}, "--date-format"),
     "empty": ("", {}, "no rows"),
+    "far down": ("\n" * 100 + HEAD + GOOD, {}, "first 60 lines"),
     "header only": (HEAD, {}, "no rows"),
     "no such column": (HEAD + GOOD, {"user_column": "who"}, 'no column "who"'),
     "no types": (HEAD + GOOD, {"ignore_events": ("refund",)}, "--ignore-events"),
@@ -171,3 +172,7 @@ def test_flags_given_now_win_over_stored_ones():
     stored = ReadOptions.model_validate_json(stored.model_dump_json())
     now = ReadOptions(min_rating=0).over(stored)
     assert (now.min_rating, now.ignore_events) == (0, ("refund",))
+
+
+def test_a_first_row_of_codes_is_data_not_a_header(read):
+    assert read("u1,i1\nu2,i2\n").user_ids.to_list() == ["u1", "u2"]
