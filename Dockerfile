@@ -1,0 +1,49 @@
+# Targets: cpu (the default) and gpu serve, train trains, and loadtest runs Locust.
+# benchmarks/images.py reads the install and start commands from here.
+
+FROM python:3.11-slim-bookworm AS base
+ENV PYTHONUNBUFFERED=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore
+# A new named volume takes the owner of the folder that it covers.
+RUN useradd --create-home --uid 10001 segue && install -d -o segue -g segue /bundle /state /cache
+WORKDIR /src
+COPY pyproject.toml README.md ./
+COPY models models
+COPY training training
+COPY service service
+
+FROM base AS train
+RUN --mount=type=cache,target=/root/.cache/pip pip install ".[cpu,train]"
+ENV SEGUE_CACHE_DIR=/cache HF_HOME=/cache/huggingface
+USER 10001
+WORKDIR /home/segue
+ENTRYPOINT ["segue"]
+CMD ["demo", "--out", "/bundle", "--no-serve"]
+
+FROM base AS loadtest
+RUN --mount=type=cache,target=/root/.cache/pip pip install . "locust>=2.40"
+COPY deploy/loadtest deploy/loadtest
+ENV LOCUST_HOST=http://segue:8000 LOCUST_EVENTS=/bundle/shop/events.csv
+USER 10001
+ENTRYPOINT ["locust", "-f", "deploy/loadtest/locustfile.py", "--headless", "--only-summary"]
+CMD ["--users", "8", "--spawn-rate", "8", "--run-time", "60s"]
+
+FROM base AS serving
+# On this address Segue starts only with SEGUE_API_KEY or SEGUE_NO_AUTH set.
+ENV SEGUE_BUNDLE=/bundle SEGUE_STATE_DIR=/state SEGUE_HOST=0.0.0.0 SEGUE_PORT=8000
+EXPOSE 8000
+HEALTHCHECK --interval=10s --timeout=5s --start-period=120s CMD ["python", "-c", \
+    "import http.client, os; c = http.client.HTTPConnection('127.0.0.1', int(os.environ['SEGUE_PORT'])); c.request('GET', '/readyz'); exit(c.getresponse().status != 200)"]
+ENTRYPOINT ["segue"]
+CMD ["serve"]
+
+# CUDA's libraries come as wheels, so the host need only supply the driver.
+FROM serving AS gpu
+RUN --mount=type=cache,target=/root/.cache/pip pip install ".[gpu]"
+ENV SEGUE_DEVICE=cuda NVIDIA_DRIVER_CAPABILITIES=compute,utility
+USER 10001
+WORKDIR /home/segue
+
+FROM serving AS cpu
+RUN --mount=type=cache,target=/root/.cache/pip pip install ".[cpu]"
+USER 10001
+WORKDIR /home/segue

@@ -1,0 +1,61 @@
+# docs/deploying.md says what to do about each of these.
+groups:
+  - name: segue
+    rules:
+      - alert: SegueDown
+        expr: up{job="segue"} == 0 or absent(up{job="segue"})
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Segue does not answer Prometheus.
+
+      # Probes and scrapes always succeed, and would thin out the share on a quiet service.
+      - alert: SegueErrors
+        expr: |
+          sum(rate(segue_requests_total{status=~"429|5.."}[5m]))
+            / sum(rate(segue_requests_total{route!~"/healthz|/readyz|/metrics"}[5m])) > 0.01
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Over 1% of calls fail or are turned away.
+
+      - alert: SegueStoreDown
+        expr: segue_store_up == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The history store does not answer.
+
+      - alert: SegueSlow
+        expr: |
+          histogram_quantile(0.99, sum by (model, mode, le) (rate(segue_request_seconds_bucket[5m])))
+            > 0.25
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.model }} has a p99 above 250 ms."
+
+      # A visitor with no history is no fault. The batch sizes add up to every ranked request.
+      - alert: SegueFallbacks
+        expr: |
+          sum by (reason) (rate(segue_fallbacks_total{reason!="no_history"}[10m]))
+            / scalar(sum(rate(segue_batch_size_sum[10m]))) > 0.1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 10% of answers fall back, for {{ $labels.reason }}."
+
+      - alert: SegueStaleModel
+        expr: time() - min(segue_model_created_timestamp_seconds) > 3 * 86400
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The live version is over three days old.
+
+      # A worker retries at least once a minute, so a version that was only late clears in time.
+      - alert: SegueReloadFailed
+        expr: increase(segue_reloads_total{result="failed"}[3m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A new version fails to load, and the old one is still serving.

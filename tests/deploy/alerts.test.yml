@@ -1,0 +1,108 @@
+rule_files: [../../deploy/prometheus/alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: a healthy service with many new visitors and one late version raises nothing
+    interval: 1m
+    input_series:
+      - {series: 'up{job="segue"}', values: 1x40}
+      - {series: segue_store_up, values: 1x40}
+      - {series: 'segue_requests_total{route="/recommend",status="200"}', values: 0+1000x40}
+      - {series: 'segue_requests_total{route="/recommend",status="422"}', values: 0+500x40}
+      - {series: 'segue_requests_total{route="/recommend",status="503"}', values: 0+5x40}
+      - {series: 'segue_request_seconds_bucket{model="a",le="0.1"}', values: 0+995x40}
+      - {series: 'segue_request_seconds_bucket{model="a",le="1.0"}', values: 0+1000x40}
+      - {series: 'segue_request_seconds_bucket{model="a",le="+Inf"}', values: 0+1000x40}
+      - {series: segue_batch_size_sum, values: 0+1000x40}
+      - {series: 'segue_fallbacks_total{reason="no_history"}', values: 0+600x40}
+      - {series: 'segue_fallbacks_total{reason="unknown_items"}', values: 0+90x40}
+      - {series: segue_model_created_timestamp_seconds, values: -172800x40}
+      - {series: 'segue_reloads_total{result="ok"}', values: 0+1x40}
+      - {series: 'segue_reloads_total{result="failed"}', values: 0x10 2x30}
+    promql_expr_test:
+      - {expr: 'count_over_time(ALERTS{alertstate="firing"}[40m])', eval_time: 40m, exp_samples: []}
+
+  - name: a replica that stops answering
+    interval: 1m
+    input_series:
+      - {series: 'up{job="segue",instance="a"}', values: 1 1 0x10}
+      - {series: 'up{job="segue",instance="b"}', values: 1x12}
+    alert_rule_test:
+      - {alertname: SegueDown, eval_time: 3m}
+      - alertname: SegueDown
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: segue, instance: a}
+            exp_annotations: {summary: Segue does not answer Prometheus.}
+
+  - name: no replica at all
+    interval: 1m
+    input_series: []
+    alert_rule_test:
+      - alertname: SegueDown
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: segue}
+            exp_annotations: {summary: Segue does not answer Prometheus.}
+
+  - name: errors that probes outnumber
+    interval: 1m
+    input_series:
+      - {series: 'segue_requests_total{route="/readyz",status="200"}', values: 0+10000x20}
+      - {series: 'segue_requests_total{route="/recommend",status="200"}', values: 0+1000x20}
+      - {series: 'segue_requests_total{route="/recommend",status="429"}', values: 0+7x20}
+      - {series: 'segue_requests_total{route="/recommend",status="503"}', values: 0+7x20}
+    alert_rule_test:
+      - alertname: SegueErrors
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: Over 1% of calls fail or are turned away.}
+
+  - name: one slow model beside a busy, quick one
+    interval: 1m
+    input_series:
+      - {series: 'segue_request_seconds_bucket{model="a",mode="x",le="0.25"}', values: 0+97x20}
+      - {series: 'segue_request_seconds_bucket{model="a",mode="x",le="0.5"}', values: 0+100x20}
+      - {series: 'segue_request_seconds_bucket{model="a",mode="x",le="+Inf"}', values: 0+100x20}
+      - {series: 'segue_request_seconds_bucket{model="b",le="0.25"}', values: 0+9000x20}
+      - {series: 'segue_request_seconds_bucket{model="b",le="0.5"}', values: 0+9000x20}
+      - {series: 'segue_request_seconds_bucket{model="b",le="+Inf"}', values: 0+9000x20}
+    alert_rule_test:
+      - alertname: SegueSlow
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, model: a, mode: x}
+            exp_annotations: {summary: a has a p99 above 250 ms.}
+
+  - name: unknown items, a lost store, an old version and a broken new one
+    interval: 1m
+    input_series:
+      - {series: segue_batch_size_sum, values: 0+1000x30}
+      - {series: 'segue_fallbacks_total{reason="unknown_items"}', values: 0+110x30}
+      - {series: segue_store_up, values: 0x30}
+      - {series: 'segue_model_created_timestamp_seconds{instance="a"}', values: -259200x30}
+      - {series: 'segue_model_created_timestamp_seconds{instance="b"}', values: 0x30}
+      - {series: 'segue_reloads_total{result="failed"}', values: 0+1x30}
+    alert_rule_test:
+      - alertname: SegueFallbacks
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, reason: unknown_items}
+            exp_annotations: {summary: "Over 10% of answers fall back, for unknown_items."}
+      - alertname: SegueStoreDown
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: The history store does not answer.}
+      - alertname: SegueStaleModel
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: The live version is over three days old.}
+      - alertname: SegueReloadFailed
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, result: failed}
+            exp_annotations:
+              summary: A new version fails to load, and the old one is still serving.

@@ -1,0 +1,68 @@
+import json
+import os
+import shutil
+import subprocess
+import sysconfig
+from typing import NamedTuple
+
+import pytest
+
+from servers import serving
+
+
+class Outcome(NamedTuple):
+    code: int
+    requests: dict[str, int]
+    failures: int
+    log: str
+
+
+@pytest.fixture(scope="session")
+def root(pytestconfig):
+    return pytestconfig.rootpath
+
+
+@pytest.fixture(scope="session")
+def program():
+    """Finds a program. Without it a test is skipped, except in CI, where it fails."""
+
+    def find(name):
+        folders = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+        if found := shutil.which(name, path=folders):
+            return found
+        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        return give_up(f"needs {name}: see .ci/install-programs and the dev extra")
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def run(program, root):
+    def run(name, *arguments):
+        done = subprocess.run([program(name), *arguments], cwd=root, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def server(bundle):
+    # The long deadline keeps a busy test machine from turning requests away.
+    with serving(bundle, "--workers", 2, "--deadline-ms", 60_000) as server:
+        yield server
+
+
+@pytest.fixture
+def locust(program, root, shop):
+    def locust(url, *flags):
+        command = [program("locust"), "-f", root / "deploy/loadtest/locustfile.py", "--headless"]
+        command += ["--json", "-H", url, "--events", shop.log, "-u", 4, "-r", 100, "-t", "2s"]
+        command += ["--max-p99-ms", 60_000, *flags]
+        done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=120)
+        rows = json.loads(done.stdout or "[]")
+        requests = {row["name"]: row["num_requests"] for row in rows}
+        failures = sum(row["num_failures"] for row in rows)
+        return Outcome(done.returncode, requests, failures, done.stderr)
+
+    return locust

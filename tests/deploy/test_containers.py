@@ -1,0 +1,72 @@
+"""Compose and Kubernetes files, as their own programs read them, against the real command line."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+import typer
+import yaml
+
+from segue_service.cli import app
+from segue_service.server import GRACE_SECONDS
+from segue_service.settings import ServeSettings
+
+VARIABLES = {f"SEGUE_{name.upper()}" for name in ServeSettings.model_fields}
+
+
+@pytest.fixture(scope="module")
+def compose(run):
+    return json.loads(run("docker-compose", "--profile", "*", "config", "--format", "json"))[
+        "services"
+    ]
+
+
+@pytest.fixture(scope="module")
+def cluster(run):
+    built = yaml.safe_load_all(run("kustomize", "build", "deploy/kubernetes"))
+    return {resource["kind"]: resource["spec"] for resource in built}
+
+
+def test_compose_publishes_ports_on_localhost_alone(compose):
+    ports = [port for service in compose.values() for port in service.get("ports", [])]
+    assert {port["host_ip"] for port in ports} == {"127.0.0.1"}
+
+
+def test_compose_starts_the_gpu_and_locust_only_when_asked(compose):
+    plain = {name for name, service in compose.items() if "profiles" not in service}
+    assert plain == {"train", "segue", "redis", "prometheus", "grafana"}
+
+
+def test_compose_names_only_targets_and_files_that_exist(compose, root):
+    stages = re.findall(r"^FROM \S+ AS (\w+)", (root / "Dockerfile").read_text(), re.MULTILINE)
+    assert {s["build"]["target"] for s in compose.values() if "build" in s} <= set(stages)
+    mounts = [mount for service in compose.values() for mount in service.get("volumes", [])]
+    assert all(Path(mount["source"]).exists() for mount in mounts if mount["type"] == "bind")
+
+
+def test_every_variable_is_one_that_the_service_reads(compose, cluster, root):
+    [container] = cluster["Deployment"]["template"]["spec"]["containers"]
+    serving = (root / "Dockerfile").read_text().partition("AS serving")[2]
+    given = {variable["name"] for variable in container["env"]}
+    given |= {*compose["segue"]["environment"], *re.findall(r"SEGUE_\w+", serving)}
+    assert given <= VARIABLES
+
+
+def test_pod_is_given_the_time_that_draining_takes(cluster):
+    pod = cluster["Deployment"]["template"]["spec"]
+    values = {variable["name"]: variable.get("value") for variable in pod["containers"][0]["env"]}
+    assert pod["terminationGracePeriodSeconds"] > int(values["SEGUE_DRAIN_SECONDS"]) + GRACE_SECONDS
+
+
+def test_probes_ask_for_routes_that_answer(cluster, server):
+    [container] = cluster["Deployment"]["template"]["spec"]["containers"]
+    for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
+        assert server.http.get(container[probe]["httpGet"]["path"]).status_code == 200
+
+
+def test_training_job_is_a_command_that_segue_takes(cluster):
+    [container] = cluster["CronJob"]["jobTemplate"]["spec"]["template"]["spec"]["containers"]
+    name, *arguments = container["args"]
+    parsed = typer.main.get_command(app).commands[name].make_context(name, arguments).params
+    assert str(parsed["out"]) in {mount["mountPath"] for mount in container["volumeMounts"]}
