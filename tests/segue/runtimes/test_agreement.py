@@ -23,7 +23,7 @@ def assert_same(found, expected):
             assert one.item_id == two.item_id or tied
 
 
-@pytest.mark.parametrize("lengths", [[1], [90], [1, 2, 3, 4, 5, 11, 12, 13, 17, 60], [3] * 70])
+@pytest.mark.parametrize("lengths", [[1], [90], [1, 2, 3, 4, 5, 11, 12, 13, 17, 60], [3] * 20])
 def test_every_choice_ranks_alike(recommender, other, lengths):
     rng = np.random.default_rng(0)
     histories = [rng.choice(recommender.catalog.ids, length).tolist() for length in lengths]

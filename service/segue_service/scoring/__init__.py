@@ -1,0 +1,1 @@
+"""Batch scoring: every user of a log, ranked into one file."""
