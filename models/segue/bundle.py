@@ -63,7 +63,7 @@ class Bundle:
     def current(self) -> str | None:
         """The live version's name, if there is one."""
         try:
-            return (self.path / "current").read_text("utf-8", "replace").strip() or None
+            return (self.path / "current").read_text("utf-8-sig", "replace").strip() or None
         except (FileNotFoundError, NotADirectoryError):
             return None
         except OSError as error:

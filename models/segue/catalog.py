@@ -1,5 +1,6 @@
 """The items of a bundle: the one place where IDs become indices."""
 
+import unicodedata
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
@@ -26,7 +27,11 @@ class Catalog:
     def lookup(self, item_ids: Iterable[str]) -> Ints:
         """Each ID's index, or -1 for an ID that the catalog lacks."""
         find = self._index.get
-        return np.array([find(item_id, -1) for item_id in item_ids], np.int64)
+        found = [
+            item if (item := find(item_id)) is not None else find(_as_read(item_id), -1)
+            for item_id in item_ids
+        ]
+        return np.array(found, np.int64)
 
     def known(self, item_ids: Iterable[str]) -> Ints:
         items = self.lookup(item_ids)
@@ -64,3 +69,8 @@ class Catalog:
         columns = filter(None, (self.title_column, "item_id"))
         text = pl.concat_str(columns, separator=" ", ignore_nulls=True).str.to_lowercase()
         return self.frame.select(text).to_series()
+
+
+def _as_read(item_id: str) -> str:
+    """The reader trims IDs and composes their accents, and a caller's may still be as exported."""
+    return unicodedata.normalize("NFC", item_id.strip())

@@ -30,7 +30,7 @@ class Filters:
     def masks(self, conditions: Mapping[str, Condition]) -> list[Bools]:
         masks = []
         for name, condition in conditions.items():
-            key = condition.model_dump_json(by_alias=True, exclude_none=True)
+            key = condition.model_dump_json(by_alias=True, exclude_none=True, warnings=False)
             masks.append((self._cached if len(key) <= LONGEST_CACHED else self._build)(name, key))
         return masks
 

@@ -1,5 +1,6 @@
 """Small, quick training runs for tests."""
 
+import numpy as np
 import polars as pl
 
 from segue.logs.events import read_log
@@ -15,7 +16,10 @@ TINY = {
         "layers": 1,
         "feed_forward": 64,
         "max_length": 12,
-        "epochs": 4,
+        "epochs": 6,
+        "id_dropout": 1,
+        "input_dropout": 0.1,
+        "batch_size": 64,
         "learning_rate": 0.01,
         "inference_steps": [20, 40],
     },
@@ -79,3 +83,18 @@ def train_tiny(log, out, items=None, reporter=None, options=None, **changes):
 def write_log(path, rows, columns=("user_id", "item_id", "timestamp")):
     pl.DataFrame(rows, list(columns), orient="row").write_csv(path)
     return path
+
+
+def ring_log(path, users=150, items=30, length=6, stride=1, start=0, name="u"):
+    """Each user walks a ring of items from a random place, so no item is more popular."""
+    rng = np.random.default_rng(start)
+    rows = [
+        (
+            f"{name}{user}",
+            f"i{(first + stride * n) % items}",
+            1_700_000_000 + start + user + 3_600 * n,
+        )
+        for user, first in enumerate(rng.integers(items, size=users))
+        for n in range(length)
+    ]
+    return write_log(path, rows)

@@ -86,7 +86,7 @@ def train(
             encoder=encoder,
             data=data.summary,
             holdout=holdout,
-            reading=reading.model_dump(mode="json"),
+            reading=reading.to_store(items.id_column if items else None),
             training=settings.model_dump(mode="json"),
             models={},
         )

@@ -114,7 +114,7 @@ def _merge(catalog: pl.DataFrame, update: pl.DataFrame) -> tuple[pl.DataFrame, p
 
 
 def _like(column: pl.Series, dtype: pl.DataType | None) -> pl.Series:
-    """A small file may show too little for the reader to tell a column's kind. The catalog knows."""
+    """A small file may show the reader too little to tell a column's kind. The catalog knows."""
     if dtype is None or column.dtype == dtype or (dtype.is_numeric() and column.dtype.is_numeric()):
         return column
     if isinstance(dtype, pl.List):
@@ -130,6 +130,6 @@ def _like(column: pl.Series, dtype: pl.DataType | None) -> pl.Series:
         wrong = column.filter(cast.is_null() & column.is_not_null())[0]
         raise InputError(
             f"The column {column.name!r} has {wrong!r}, but the catalog's holds "
-            f"{'numbers' if dtype.is_numeric() else 'true or false'}. Correct it, or leave it empty."
+            f"{'numbers' if dtype.is_numeric() else 'true or false'}. Correct or empty it."
         )
     return cast

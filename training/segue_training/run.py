@@ -1,7 +1,6 @@
 """What every stage of one training run shares: its device, its time and its checkpoints."""
 
 import math
-import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -11,7 +10,7 @@ from typing import Protocol, Self
 import torch
 
 from segue.bundle import Version
-from segue.errors import InputError
+from segue.runtimes.devices import Device
 
 
 class Reporter(Protocol):
@@ -48,13 +47,14 @@ class Run:
 
 
 def find_device(name: str) -> torch.device:
-    if not re.fullmatch(r"cpu|cuda(:\d{1,2})?", name):
-        raise InputError(f"--device {name!r} is not a device. Use cpu, cuda or cuda:N.")
-    device = torch.device(name)
-    if device.type == "cuda" and (device.index or 0) >= (found := torch.cuda.device_count()):
-        cause = f"torch finds {found} GPUs" if torch.version.cuda else "this torch has no CUDA"
-        raise InputError(f"--device {name} can't be used: {cause}. Use --device cpu.")
-    return device
+    device = Device.parse(name)
+    if device.kind == "cuda" and device.number >= (found := torch.cuda.device_count()):
+        raise device.unusable(
+            f"torch finds {found} GPUs. Check the driver."
+            if torch.version.cuda
+            else "this torch was built without CUDA. Install a CUDA build."
+        )
+    return torch.device(name)
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:

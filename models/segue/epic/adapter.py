@@ -126,10 +126,30 @@ class Adapter(nn.Module):
         attention = (query @ recent.mT / config.history_temperature + bias).softmax(-1)
         energy = (query @ items.mT).float()
         if config.transition:
-            items, recent = items[:, :, None], recent[:, None]
-            agreement = self.transition(torch.cat([items * recent, (items - recent).abs()], -1))
-            energy = energy + self.transition_scale.tanh() * (attention @ agreement[..., 0].mT)
+            field = attention @ self.transitions(items, recent).mT
+            energy = energy + self.transition_scale.tanh() * field
         return energy / config.temperature, attention
+
+    def transitions(self, items: Tensor, recent: Tensor) -> Tensor:
+        """φ(i, r) of Eq. 14, [batch, n, K]: `self.transition` of `[z_i ⊙ z_r; |z_i − z_r|]`.
+
+        That input would be most of EPIC's time and memory, so it is never built. The LayerNorm is
+        folded into the first layer, and the product's half of the layer into the recent items.
+        """
+        norm, first, activation, last = self.transition
+        weight, width = first.weight * norm.weight, 2 * items.shape[-1]
+        of_product, of_distance = (weight - weight.mean(1, keepdim=True)).chunk(2, dim=1)
+        hidden = items @ (recent[:, :, None] * of_product).flatten(1, 2).mT
+        distance = (items.to(hidden.dtype)[:, :, None] - recent.to(hidden.dtype)[:, None]).abs()
+        hidden = hidden.unflatten(-1, (recent.shape[1], -1)) + F.linear(distance, of_distance)
+
+        # The encodings are unit vectors, so the squares of |z_i − z_r| sum to 2 − 2 z_i · z_r.
+        dots = (items @ recent.mT).float()
+        mean = (dots + distance.sum(-1)) / width
+        mean_square = (items.square() @ recent.square().mT + 2 - 2 * dots) / width
+        scale = ((mean_square - mean.square()).clamp(min=0) + norm.eps).rsqrt()
+        bias = first(norm.bias).to(hidden.dtype)
+        return last(activation(hidden * scale.to(hidden.dtype)[..., None] + bias))[..., 0]
 
     def gate(
         self,

@@ -1,5 +1,7 @@
 """What a user can say about how their files are read. Each field is also a flag."""
 
+from typing import Any
+
 from pydantic import BaseModel, ConfigDict, Field
 
 
@@ -53,3 +55,9 @@ class ReadOptions(BaseModel):
 
 
 DEFAULTS = ReadOptions()
+
+    def to_store(self, items_id_column: str | None) -> dict[str, Any]:
+        """What later commands should assume. A kept encoding would garble a later UTF-8 file."""
+        of_one_file = {"encoding", "items_encoding", "sheet", "items_sheet"}
+        kept = self.model_copy(update={"items_id_column": items_id_column})
+        return kept.model_dump(mode="json", exclude=of_one_file, exclude_defaults=True)

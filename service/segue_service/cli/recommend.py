@@ -6,6 +6,7 @@ import typer
 from rich import box
 from rich.table import Table
 
+from segue.logs.wording import listed, printable
 from segue_service.cli.console import BundleDir, Json, print_json, stdout, warn
 
 commands = typer.Typer()
@@ -32,7 +33,7 @@ def recommend(
         print_json(answer.to_reply())
         return
     if answer.unknown_items:
-        warn(f"Not in the catalog, so skipped: {', '.join(map(repr, answer.unknown_items))}")
+        warn(f"Not in the catalog, so skipped: {listed(answer.unknown_items)}")
     catalog = recommender.catalog
     titles = [catalog.title_column] if catalog.title_column else []
     rows = catalog.attributes(catalog.lookup(item.item_id for item in answer.items), titles)
@@ -41,6 +42,6 @@ def recommend(
         table.add_column(heading, overflow="fold", no_wrap=heading == "item_id")
     for rank, (item, row) in enumerate(zip(answer.items, rows, strict=True), 1):
         cells = (rank, item.item_id, f"{item.score:.3f}", *(row[name] or "" for name in titles))
-        table.add_row(*("".join(filter(str.isprintable, str(cell))) for cell in cells))
+        table.add_row(*(printable(cell, 256) for cell in cells))
     stdout.print(table)
     stdout.print(f"From {Choice(answer.model, answer.mode)}, version {answer.version}")
