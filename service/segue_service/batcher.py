@@ -74,9 +74,9 @@ class Batcher:
         self._is_scheduled = False
         self._rested_since = 0.0
 
-    def check_room(self, engine: Engine, choice: Choice) -> None:
+    def check_room(self, engine: Engine, choice: Choice, bulk: bool = False) -> None:
         """Refuse early what `run` would refuse, before anything is spent on it."""
-        self._check_room(_Key(engine, choice))
+        self._check_room(_Key(engine, choice, bulk))
 
     async def run(self, engine: Engine, jobs: Sequence[Job], has_left: HasLeft) -> list[Answer]:
         """Each job's answer or error. Raises `Failure` if the call is refused or expires."""
@@ -84,8 +84,10 @@ class Batcher:
             has_left, len(jobs), asyncio.get_running_loop().create_future(), perf_counter()
         )
         entries = [_Entry(call, row, job, engine.cost(job)) for row, job in enumerate(jobs)]
+        # Under load a job in the thread looks longer than it is, and by `cost` would stay there.
         keys = [
-            _Key(engine, e.job.choice, call.size > 1, e.cost > LONG_JOB_SECONDS) for e in entries
+            _Key(engine, job.choice, call.size > 1, engine.idle_cost(job) > LONG_JOB_SECONDS)
+            for job in jobs
         ]
         for key in set(keys):
             self._check_room(key)

@@ -1,17 +1,27 @@
 """One caller's connection. uvicorn alone would wait for ever on a slow or silent caller."""
 
 import asyncio
+import contextlib
+import socket
 import time
+from functools import partial
+from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from segue_service.failures import Failure
 
 MAX_HEAD_BYTES = 64 << 10
+ACCEPT_AT_ONCE = 8
 
 
 class Connection(HttpToolsProtocol):
     """Gives a caller `--idle-seconds` to start a request, to finish it, and to read the reply."""
+
+    def __init__(self, listener: socket.socket, **shared: Any) -> None:
+        super().__init__(**shared)
+        self._listener = listener
+        self._another = partial(Connection, listener, **shared)
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -20,6 +30,7 @@ class Connection(HttpToolsProtocol):
         self._head_bytes: int | None = None
         self._waiting_since: float | None = time.monotonic()
         self._watch()
+        self._accept_more()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._watchdog.cancel()
@@ -62,6 +73,19 @@ class Connection(HttpToolsProtocol):
         head = STATUS_LINE[failure.status] + headers + b"connection: close\r\n\r\n"
         self.transport.write(head + response.body)
         self.transport.close()
+
+    def _accept_more(self) -> None:
+        """Take in others who are waiting to connect.
+
+        uvloop accepts one connection for each pass of its loop, and under load a pass is long.
+        New callers, probes among them, would wait for seconds where no deadline can see them.
+        """
+        with contextlib.suppress(OSError):
+            for _ in range(ACCEPT_AT_ONCE):
+                accepted, _ = self._listener.accept()
+                opening = self.loop.connect_accepted_socket(self._another, accepted)
+                self.tasks.add(task := self.loop.create_task(opening))  # type: ignore[arg-type]
+                task.add_done_callback(self.tasks.discard)
 
     def _watch(self) -> None:
         waited = 0 if self._waiting_since is None else time.monotonic() - self._waiting_since

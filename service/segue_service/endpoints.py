@@ -96,6 +96,9 @@ async def _read_body(call: Call) -> bytearray:
             raise caller_left()
         body += message["body"]
         if not message["more_body"] and len(body) <= MAX_BODY_BYTES:
+            if declared and not body and "upgrade" in call.headers:
+                # The HTTP parser skips such a body. Java's client asks for HTTP/2 by default.
+                raise Failure(400, "Segue speaks HTTP/1.1 only. Send no Upgrade header.")
             if not body:
                 raise RequestError("body: is missing. Send a JSON object.")
             return body

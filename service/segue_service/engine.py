@@ -1,46 +1,57 @@
 """One version, loaded and warm, with what each of its models has been measured to cost."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from time import perf_counter
 
 from threadpoolctl import threadpool_limits
 
+from segue.bundle import Bundle
 from segue.errors import BundleError, InputError, RequestError
 from segue.recommendation import Recommendation
 from segue.recommender import Job, Recommender
 from segue.request import Request, SimilarRequest
 from segue.roster import Choice
+from segue_service.cores import share_of_cores
 from segue_service.settings import ServeSettings
 
 Answer = Recommendation | Exception
 
 LEARNING_RATE = 0.2
+LARGE_CATALOG = 100_000
+"""Below this a model's threads spend longer meeting than working, above all on a busy machine."""
 
 
 class Engine:
     def __init__(self, settings: ServeSettings, version: str | None) -> None:
+        manifest = Bundle(settings.bundle).peek(version).manifest
+        is_large = manifest.data.items >= LARGE_CATALOG
+        threads = settings.threads or (share_of_cores(settings.workers) if is_large else 1)
         self.recommender = Recommender.load(
             settings.bundle,
-            version=version,
+            version=manifest.version,
             device=settings.device,
             runtime=settings.runtime,
-            threads=settings.threads,
+            threads=threads,
         )
-        threadpool_limits(settings.threads)
-        self.version = self.recommender.manifest.version
+        threadpool_limits(threads)
+        self.version = manifest.version
         if settings.default_model:
             try:
                 self.recommender.roster.choose(settings.default_model)
             except RequestError as error:
                 raise InputError(f"--default-{error}") from None
             self.recommender.roster.default_model = settings.default_model
-        self._unit_seconds: dict[Choice, float] = {}
-        self._warm_up()
+        self._idle_unit_seconds = self._warm_up()
+        self._unit_seconds = dict(self._idle_unit_seconds)
 
     def cost(self, job: Job) -> float:
         """The seconds that this job is expected to take."""
         return self._unit_seconds[job.choice] * _units(job)
+
+    def idle_cost(self, job: Job) -> float:
+        """`cost` as it was measured at the start, which no later load can inflate."""
+        return self._idle_unit_seconds[job.choice] * _units(job)
 
     def run(self, jobs: Sequence[Job]) -> Sequence[Answer]:
         """Run jobs of one choice. One that fails inside the model fails alone."""
@@ -48,7 +59,8 @@ class Engine:
         try:
             answers = self.recommender.run(jobs)
         except MemoryError as error:
-            return [error] * len(jobs)
+            # Without its traceback, which would keep the arrays that filled the device.
+            return [MemoryError(str(error)) for _ in jobs]
         except Exception as error:
             return [error] if len(jobs) == 1 else [self.run([job])[0] for job in jobs]
         known = self._unit_seconds[jobs[0].choice]
@@ -57,24 +69,13 @@ class Engine:
         self._unit_seconds[jobs[0].choice] = known + LEARNING_RATE * (measured - known)
         return answers
 
-    def _warm_up(self) -> None:
-        """Try every model on a few requests, and take a first measure of its cost."""
-        recommender = self.recommender
-        items = recommender.catalog.ids[:8]
-        jobs = [recommender.prepare(Request.model_validate({}))]
-        jobs.append(
-            recommender.prepare_similar(SimilarRequest.model_validate({"item_id": items[0]}))
-        )
-        for model, mode in recommender.roster.choices:
-            fields = {"model": model, "mode": mode, "exclude_seen": False}
-            for history in (items[:1], items, items):
-                jobs.append(
-                    recommender.prepare(Request.model_validate({"history": history, **fields}))
-                )
-        for job in jobs:
+    def _warm_up(self) -> dict[Choice, float]:
+        """Try every model on a few requests, and give the least that a unit took with each."""
+        least: dict[Choice, float] = {}
+        for job in self._trial_jobs():
             started = perf_counter()
             try:
-                [answer] = recommender.run([job])
+                [answer] = self.recommender.run([job])
                 if not all(math.isfinite(item.score) for item in answer.items):
                     raise ValueError("its scores are not finite")
             except Exception as error:
@@ -83,9 +84,19 @@ class Engine:
                     "Run `segue rollback`, or train a new version."
                 ) from error
             seconds = (perf_counter() - started) / _units(job)
-            self._unit_seconds[job.choice] = min(
-                seconds, self._unit_seconds.get(job.choice, seconds)
+            least[job.choice] = min(seconds, least.get(job.choice, seconds))
+        return least
+
+    def _trial_jobs(self) -> Iterator[Job]:
+        recommender = self.recommender
+        items = recommender.catalog.ids[:8]
+        for history in (items[:1], items[:4], items):
+            yield recommender.prepare_similar(
+                SimilarRequest.model_validate({"item_id": history[-1]})
             )
+            for model, mode in recommender.roster.choices:
+                fields = {"history": history, "model": model, "mode": mode, "exclude_seen": False}
+                yield recommender.prepare(Request.model_validate(fields))
 
 
 def _units(job: Job) -> float:

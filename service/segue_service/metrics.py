@@ -76,7 +76,7 @@ def request_seconds(choice: Choice) -> Histogram:
 
 def declare_routes(routes: Iterable[str]) -> None:
     """Start each series at zero, or Prometheus would miss its first increase."""
-    for route, status in itertools.product([*routes, UNMATCHED], {200, *CODES} - {400, 431}):
+    for route, status in itertools.product([*routes, UNMATCHED], {200, *CODES} - {431}):
         requests(route, status)
 
 

@@ -55,7 +55,10 @@ class ServerOptions(BaseModel):
     port: int = Field(default=8000, ge=0, le=65_535, description="The port to listen on.")
     workers: int = Field(default=1, ge=1, le=256, description="How many processes answer.")
     threads: int | None = Field(
-        default=None, ge=1, le=256, description="For each worker. Default: its share of the cores."
+        default=None,
+        ge=1,
+        le=256,
+        description="For each worker. Default: 1, or its share of the cores for a large catalog.",
     )
     device: str = Field(default="cpu", description="cpu, cuda or cuda:N.")
     runtime: str = Field(default="onnx", description="onnx or torch.")

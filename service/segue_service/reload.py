@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import ctypes
 import gc
 import os
+import platform
 import time
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
@@ -44,7 +46,7 @@ class Versions:
         loop = asyncio.get_running_loop()
         if self._has_garbage:
             self._has_garbage = False
-            gc.collect()
+            await loop.run_in_executor(self._loader, _free_memory)
         try:
             wanted = await loop.run_in_executor(self._loader, self._bundle.current) or ""
         except SegueError:
@@ -95,3 +97,10 @@ class Versions:
             serving=self.live.version,
             cause=str(error) if isinstance(error, SegueError) else logs.trace(error),
         )
+
+
+def _free_memory() -> None:
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        # Otherwise the process keeps the room that it needed for two versions at once.
+        ctypes.CDLL(None).malloc_trim(0)

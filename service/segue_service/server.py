@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -19,21 +20,18 @@ from uvicorn.supervisors import Multiprocess
 from segue.errors import InputError, SegueError
 from segue_service import logs
 from segue_service.connections import Connection
-from segue_service.cores import usable_cores
+from segue_service.cores import share_of_cores
 from segue_service.settings import ServeSettings
 
 METRICS_DIR = "PROMETHEUS_MULTIPROC_DIR"
-MOST_THREADS = 4
-"""The graphs are small, so past this threads spend longer meeting than working."""
 GRACE_SECONDS = 25
 
 
 def serve(settings: ServeSettings) -> None:
     """Serve until SIGTERM or SIGINT. Raises `SegueError` if the service can't start."""
-    share = min(MOST_THREADS, max(1, usable_cores() // settings.workers))
-    settings = settings.model_copy(update={"threads": settings.threads or share})
+    threads = settings.threads or share_of_cores(settings.workers)
     # Libraries read these when imported, so the app is imported late.
-    os.environ["POLARS_MAX_THREADS"] = os.environ["OMP_NUM_THREADS"] = str(settings.threads)
+    os.environ["POLARS_MAX_THREADS"] = os.environ["OMP_NUM_THREADS"] = str(threads)
     os.environ.pop(METRICS_DIR, None)
     with _listen(settings) as listener:
         settings = settings.model_copy(update={"port": listener.getsockname()[1]})
@@ -69,7 +67,7 @@ def _run_alone(settings: ServeSettings, listener: socket.socket) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         # Once drained, uvicorn raises the signal again, and a clean stop would look like a kill.
         signal.signal(number, lambda *_: None)
-    uvicorn.Server(_config(settings, lambda: app)).run([listener])
+    uvicorn.Server(_config(settings, listener, lambda: app)).run([listener])
 
 
 def _run_workers(settings: ServeSettings, listener: socket.socket) -> None:
@@ -81,7 +79,7 @@ def _run_workers(settings: ServeSettings, listener: socket.socket) -> None:
         failure = Path(folder, "failure")
         factory = partial(_start_worker, settings, Path(folder, "version"), failure)
         logs.capture()
-        Supervisor(_config(settings, factory), [listener]).run()
+        Supervisor(_config(settings, listener, factory), [listener]).run()
         if failure.exists():
             raise SegueError(failure.read_text("utf-8"))
 
@@ -114,12 +112,14 @@ class Supervisor(Multiprocess):
         super().terminate_all()
 
 
-def _config(settings: ServeSettings, factory: Callable[[], ASGIApp]) -> uvicorn.Config:
+def _config(
+    settings: ServeSettings, listener: socket.socket, factory: Callable[[], ASGIApp]
+) -> uvicorn.Config:
     return uvicorn.Config(
         factory,
         factory=True,
         workers=settings.workers,
-        http=Connection,
+        http=cast(type[Connection], partial(Connection, listener)),
         ws="none",
         lifespan="on",
         log_config=None,

@@ -6,7 +6,7 @@ import os
 import signal
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -61,6 +61,10 @@ class Service:
     ) -> list[Answer]:
         engine = self.versions.live
         valid = [request for request in requests if not isinstance(request, RequestError)]
+        for model, mode in {(request.model, request.mode) for request in valid}:
+            with suppress(RequestError):
+                choice = engine.recommender.roster.choose(model, mode)
+                self._batcher.check_room(engine, choice, bulk=len(valid) > 1)
         by_user = [request for request in valid if request.user_id is not None]
         lost = bool(by_user) and not await self._add_stored_histories(by_user)
         if sum(len(request.history) for request in valid) > MAX_BATCH_HISTORY:
@@ -68,26 +72,14 @@ class Service:
                 f"requests: their histories have over {MAX_BATCH_HISTORY:,} entries, "
                 "stored ones included. Send fewer requests."
             )
-        answers: dict[int, Answer] = {}
-        jobs: dict[int, Job] = {}
-        pause_at = perf_counter() + SLICE_SECONDS
-        for row, request in enumerate(requests):
-            try:
-                if isinstance(request, RequestError):
-                    answers[row] = request
-                else:
-                    jobs[row] = engine.recommender.prepare(request)
-            except Exception as error:
-                answers[row] = error
-            if perf_counter() > pause_at:
-                await asyncio.sleep(0)
-                pause_at = perf_counter() + SLICE_SECONDS
-        ranked = await self._batcher.run(engine, list(jobs.values()), has_left) if jobs else []
-        for (row, job), answer in zip(jobs.items(), ranked, strict=True):
-            answers[row] = answer
+        prepared = await _prepare_each(engine, requests)
+        jobs = [job for job in prepared if isinstance(job, Job)]
+        answers = await self._batcher.run(engine, jobs, has_left) if jobs else []
+        for job, answer in zip(jobs, answers, strict=True):
             if isinstance(answer, Recommendation):
                 self._note(job, answer, lost and getattr(job.rules, "user_id", None) is not None)
-        return [answers[row] for row in range(len(requests))]
+        in_order = iter(answers)
+        return [next(in_order) if isinstance(job, Job) else job for job in prepared]
 
     async def search(self, text: str, limit: int) -> list[dict[str, Any]]:
         """One search at a time, in a thread, as it scans the whole catalog."""
@@ -150,6 +142,27 @@ class Service:
                 task.cancel()
             await asyncio.wait(tasks)
             await self._store.close()
+
+
+async def _prepare_each(
+    engine: Engine, requests: Sequence[RecommendRequest | RequestError]
+) -> list[Job | Exception]:
+    """A job or an error for each request, with pauses in which other calls get through."""
+    prepared: list[Job | Exception] = []
+    pause_at = perf_counter() + SLICE_SECONDS
+    for request in requests:
+        try:
+            prepared.append(
+                request
+                if isinstance(request, RequestError)
+                else engine.recommender.prepare(request)
+            )
+        except Exception as error:
+            prepared.append(error)
+        if perf_counter() > pause_at:
+            await asyncio.sleep(0)
+            pause_at = perf_counter() + SLICE_SECONDS
+    return prepared
 
 
 def _joined(stored: list[Event], sent: list[Event]) -> list[Event]:

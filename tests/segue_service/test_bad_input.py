@@ -86,6 +86,11 @@ def test_a_body_may_be_one_mebibyte_whether_chunked_or_not(server, send):
     refusal(server.http.post("/recommend", content=send(b"{}".ljust(MIB + 1))), 413)
 
 
+def test_a_client_that_asks_for_http_2_is_told_not_to(server):
+    headers = {"connection": "upgrade, close", "upgrade": "h2c"}
+    assert "HTTP/1.1" in refusal(server.http.post("/recommend", json={}, headers=headers), 400)
+
+
 def test_unknown_routes_and_methods_have_the_one_error_shape(server):
     refusal(server.http.get("/nowhere"), 404)
     refusal(response := server.http.put("/users/u/history"), 405)

@@ -40,7 +40,8 @@ class Rig:
             return real_run(jobs)
 
         monkeypatch.setattr(engine.recommender, "run", run)
-        monkeypatch.setattr(engine, "cost", lambda job: self.costs[job.choice.model])
+        for estimate in ("cost", "idle_cost"):
+            monkeypatch.setattr(engine, estimate, lambda job: self.costs[job.choice.model])
         monkeypatch.setattr(batcher_module, "perf_counter", lambda: self.now)
 
     def ask(self, model, count=1, k=10, has_left=lambda: False):

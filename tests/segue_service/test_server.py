@@ -200,6 +200,14 @@ def test_sigterm_finishes_the_request_in_flight_and_exits_0(bundle, workers):
         assert [line["status"] for line in server.logs('"/recommend"')] == [200]
 
 
+def test_while_draining_new_requests_are_answered_and_told_to_move_on(bundle):
+    with serving(bundle, "--drain-seconds", 60) as server:
+        server.process.terminate()
+        eventually(lambda: server.http.get("/model").headers.get("connection") == "close")
+        assert server.http.post("/recommend", json={}).status_code == 200
+        server.process.kill()
+
+
 def test_workers_stop_when_their_supervisor_is_killed(bundle):
     def has_stopped(worker):
         try:

@@ -42,7 +42,10 @@ class Record:
                 continue
             ids.add(event_id)
             row = (now if time is None else time, item_id, event_type, event_id)
-            bisect.insort_right(self.events, row, key=_time)
+            if self.events and _time(row) < _time(self.events[-1]):
+                bisect.insort_right(self.events, row, key=_time)
+            else:
+                self.events.append(row)
             accepted += 1
         return accepted, duplicates
 

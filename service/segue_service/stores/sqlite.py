@@ -19,8 +19,7 @@ FILE = "histories.sqlite3"
 SCHEMA = f"""
     PRAGMA journal_mode = WAL;
     BEGIN IMMEDIATE;
-    CREATE TABLE records (key TEXT PRIMARY KEY, value BLOB NOT NULL, expires REAL);
-    CREATE INDEX records_by_expiry ON records (expires);
+    CREATE TABLE records (key TEXT PRIMARY KEY, expires REAL, value BLOB NOT NULL);
     PRAGMA user_version = {FORMAT_VERSION};
     COMMIT;
 """
@@ -30,10 +29,11 @@ READ = """
     ORDER BY wanted.key
 """
 WRITE = """
-    INSERT INTO records VALUES (?, ?, ?)
+    INSERT INTO records (key, value, expires) VALUES (?, ?, ?)
     ON CONFLICT (key) DO UPDATE SET value = excluded.value, expires = excluded.expires
 """
-EXPIRED = "SELECT rowid FROM records WHERE expires <= ? LIMIT 1000"
+NEXT_ROWS = "SELECT rowid, expires FROM records WHERE rowid > ? ORDER BY rowid LIMIT 200"
+DELETE_EXPIRED = "DELETE FROM records WHERE rowid BETWEEN ? AND ? AND expires <= ?"
 
 
 def default_state_dir(bundle: Path) -> Path:
@@ -58,6 +58,7 @@ class SqliteStore:
                 "Give a --state-dir on a local disk that you can write to."
             ) from error
         self._thread = ThreadPoolExecutor(1, "sqlite")
+        self._swept = 0
 
     async def read(self, keys: Sequence[str]) -> list[bytes | None]:
         with self._faults():
@@ -84,11 +85,17 @@ class SqliteStore:
         )
 
     async def sweep(self) -> None:
+        """Goes round the table a few rows at a time. An index on expiry would slow every write."""
+
+        def step() -> None:
+            rows, now = self._writer.execute(NEXT_ROWS, [self._swept]).fetchall(), time.time()
+            self._swept = rows[-1][0] if rows else 0
+            if any(expires and expires <= now for _, expires in rows):
+                self._writer.execute(DELETE_EXPIRED, [rows[0][0], self._swept, now])
+
         # A full disk is for the writes to report.
-        with contextlib.suppress(StoreError), self._faults():
-            if self._reader.execute(EXPIRED, [time.time()]).fetchall():
-                sweep = f"DELETE FROM records WHERE rowid IN ({EXPIRED})"
-                await self._write(lambda: self._writer.execute(sweep, [time.time()]).rowcount)
+        with contextlib.suppress(StoreError):
+            await self._write(step)
 
     async def close(self) -> None:
         self._thread.shutdown()
