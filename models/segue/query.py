@@ -22,7 +22,12 @@ class Allowed:
     """[catalog], or None for every item. Queries share it, so it is never written to."""
 
     def keeps(self, items: Ints) -> Bools:
-        kept = np.isin(items, self.excluded, invert=True)
+        if len(self.excluded):
+            # np.isin spends longer choosing its method than this takes.
+            excluded = np.sort(self.excluded)
+            kept = excluded.take(excluded.searchsorted(items), mode="clip") != items
+        else:
+            kept = np.ones(len(items), np.bool_)
         return kept if self.mask is None else kept & self.mask[items]
 
     def as_mask(self, size: int) -> Bools:

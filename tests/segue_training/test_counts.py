@@ -55,8 +55,7 @@ def test_popular_prefers_what_sells_now_to_what_sold_more_long_ago(tmp_path):
 def test_the_reranker_learns_which_evidence_to_trust_and_without_cases_is_isdsrec():
     rng = np.random.default_rng(0)
     gathered = [
-        Candidates(np.arange(20), rng.random((len(FEATURES), 20), np.float32), None)
-        for _ in range(400)
+        Candidates(np.arange(20), rng.random((FEATURES, 20), np.float32), None) for _ in range(400)
     ]
     targets = np.array([each.features[1].argmax() for each in gathered])
     rerank = Reranker(fit_reranker(gathered[:300], targets[:300], seed=0))

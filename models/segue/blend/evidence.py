@@ -9,33 +9,41 @@ import numpy as np
 from segue import popular
 from segue.arrays import Floats, Ints
 from segue.bundle import Version
-from segue.followers import Neighbours
+from segue.followers import WINDOW, Neighbours
+from segue.history import History
 from segue.isdsrec.scorer import TABLE, IsdsrecScorer
 from segue.query import Explanation, Query, Ranked, Scorer
 
-FROM_ISDSREC, FROM_COUNTS, FROM_POPULAR, FROM_PARTNER = 100, 100, 10, 50
+FROM_ISDSREC, FROM_COUNTS, FROM_POPULAR, FROM_HISTORY, FROM_PARTNER = 100, 100, 10, 50, 50
 TREND_SCALE = 16
 """The trend tables hold log(1 + count) in bytes, as this many steps a unit."""
 
-FEATURES = (
-    "isdsrec",
-    "after_recent",
-    "before_recent",
-    "after_last",
-    "before_last",
-    "trend",
-    "events",
-    "times_seen",
-    "is_last",
-    "history_length",
-    "last_gap",
-    "in_partner",
-    "partner",
-)
+FEATURES = 16
+"""The rows of `Candidates.features`. Bundles store weights in this order, so it is fixed."""
+(
+    ISDSREC,
+    TREND,
+    EVENTS,
+    TEXT_LIKE_LAST,
+    TEXT_LIKE_RECENT,
+    TEXT_LIKE_ALL,
+    # From here on, a row is log(1 + x).
+    AFTER_RECENT,
+    BEFORE_RECENT,
+    AFTER_LAST,
+    BEFORE_LAST,
+    TIMES_SEEN,
+    IS_LAST,
+    IN_PARTNER,
+    PARTNER,
+    HISTORY_LENGTH,
+    LAST_GAP,
+) = range(FEATURES)
 
 
 class Candidates(NamedTuple):
     items: Ints
+    """In the catalog's order."""
     features: Floats
     """[FEATURES, items]."""
     explanation: Explanation | None
@@ -45,6 +53,7 @@ class Evidence:
     def __init__(self, version: Version, isdsrec: IsdsrecScorer) -> None:
         self._isdsrec = isdsrec
         self._table = version.table(TABLE)
+        self._text = version.table("semantic")
         self._neighbours = Neighbours.load(version)
         self._trends = version.table("blend/trends")
         self._trend_times = version.table("blend/trend_times")
@@ -52,54 +61,60 @@ class Evidence:
 
     def gather(self, queries: Sequence[Query], partner: Scorer | None) -> list[Candidates]:
         users, explanations = self._isdsrec.encode(queries)
-        wide = [replace(query, k=max(query.k, FROM_ISDSREC)) for query in queries]
+        wide = [Query(q.history, max(q.k, FROM_ISDSREC), q.allowed) for q in queries]
         leaders = self._isdsrec.index.top(users, wide)
         seconds: Sequence[Ranked | None] = [None] * len(queries)
         if partner is not None:
-            seconds = partner.rank([replace(q, k=FROM_PARTNER, explain=False) for q in queries])
-        return [
-            Candidates(*self._describe(*request), explanations.get(row))
-            for row, request in enumerate(zip(queries, users, leaders, seconds, strict=True))
-        ]
+            seconds = partner.rank([replace(query, k=FROM_PARTNER) for query in wide])
+        gathered = []
+        for row, query in enumerate(queries):
+            items, features = self._propose(query, leaders[row].items, seconds[row])
+            self._describe(items, features, query.history)
+            if len(items):
+                best = leaders[row].scores[:FROM_ISDSREC]
+                normaliser = best[0] + np.log(np.exp(best - best[0]).sum())
+                features[ISDSREC] = self._table.take(items, axis=0) @ users[row] - normaliser
+            gathered.append(Candidates(items, features, explanations.get(row)))
+        return gathered
 
-    def _describe(
-        self, query: Query, user: Floats, leaders: Ranked, second: Ranked | None
-    ) -> tuple[Ints, Floats]:
-        history = query.history
-        neighbours, counts, of_last = self._neighbours.of(history.items)
-        proposed = leaders.items if second is None else np.append(leaders.items, second.items)
-        listed = np.concatenate([neighbours, proposed, self._popular, history.items[::-1][:50]])
-        items, rows = np.unique(listed, return_inverse=True)
-        near, rows = rows[: len(neighbours)], rows[len(neighbours) :]
-        seen = rows[len(proposed) + len(self._popular) :]
+    def _propose(self, query: Query, leaders: Ints, second: Ranked | None) -> tuple[Ints, Floats]:
+        """The allowed items that some source puts forward, with what that source knows."""
+        history = query.history.items
+        neighbours, counts, of_last = self._neighbours.of(history)
+        seen = history[::-1][:FROM_HISTORY]
+        partners = leaders[:0] if second is None else second.items
+        listed = np.concatenate([neighbours, seen, partners, leaders, self._popular])
+        items, columns = np.unique(listed, return_inverse=True)
+        near, proposed = columns[: len(neighbours)], columns[len(neighbours) :]
 
-        features = np.zeros((len(FEATURES), len(items)), np.float32)
-        for side in (0, 1):
-            features[1 + side] = np.bincount(near, counts[:, side], len(items))
-        features[3:5, near[:of_last]] = counts[:of_last].T
-        features[7] = np.bincount(seen, minlength=len(items))
-        features[8, seen[0]] = 1
-        if second is not None and len(second.items):
-            theirs = rows[len(leaders.items) : len(proposed)]
-            features[11, theirs], features[12, theirs] = 1, second.scores - second.scores[-1]
+        features = np.zeros((FEATURES, len(items)), np.float32)
+        features[AFTER_RECENT] = np.bincount(near, counts[:, 0], len(items))
+        features[BEFORE_RECENT] = np.bincount(near, counts[:, 1], len(items))
+        features[AFTER_LAST : BEFORE_LAST + 1, near[:of_last]] = counts[:of_last].T
+        features[TIMES_SEEN] = np.bincount(proposed[: len(seen)], minlength=len(items))
+        features[IS_LAST, proposed[0]] = 1
+        if second is not None and len(partners):
+            theirs = proposed[len(seen) :][: len(partners)]
+            features[IN_PARTNER, theirs] = 1
+            features[PARTNER, theirs] = second.scores - second.scores[-1]
 
-        # Every proposed item stays, and of the mere neighbours only the most counted.
-        strength = features[1] + features[2]
-        strength[rows] = np.inf
-        strength[~query.allowed.keeps(items)] = -1
-        kept = (strength >= 0).nonzero()[0]
-        if len(kept) > (most := len(rows) + FROM_COUNTS):
-            kept = np.sort((-strength).argsort(kind="stable")[:most])
-        items, features = items[kept], features.take(kept, axis=1)
+        # Of the items that are only neighbours, the most counted stay.
+        strength = features[AFTER_RECENT] + features[BEFORE_RECENT]
+        strength[proposed] = np.inf
+        kept = query.allowed.keeps(items).nonzero()[0]
+        if len(kept) > (most := len(proposed) + FROM_COUNTS):
+            kept = np.sort(kept[(-strength[kept]).argsort(kind="stable")[:most]])
+        return items[kept], features.take(kept, axis=1)
 
-        # Popularity as it stood at the history's last event: for a live user, that is now.
-        period = self._trend_times.searchsorted(history.times[-1], "right")
+    def _describe(self, items: Ints, features: Floats, history: History) -> None:
         gap = history.times[-1] - history.times[-2:][0]
-        features[9], features[10] = len(history.items), gap if gap == gap else 0
-        np.log1p(features[1:], out=features[1:])
-        features[5] = self._trends[period].take(items) / TREND_SCALE
-        features[6] = self._trends[-1].take(items) / TREND_SCALE
-        if len(items):
-            normaliser = np.logaddexp.reduce(leaders.scores[:FROM_ISDSREC])
-            features[0] = self._table.take(items, axis=0) @ user - normaliser
-        return items, features
+        features[HISTORY_LENGTH], features[LAST_GAP] = len(history.items), gap if gap == gap else 0
+        np.log1p(features[AFTER_RECENT:], out=features[AFTER_RECENT:])
+        # Popularity as it stood at the history's last event. For a live user, that is now.
+        period = self._trend_times.searchsorted(history.times[-1], "right")
+        features[TREND] = self._trends[period].take(items) / TREND_SCALE
+        features[EVENTS] = self._trends[-1].take(items) / TREND_SCALE
+        likeness = self._text[history.items[-2 * WINDOW :]] @ self._text.take(items, axis=0).T
+        features[TEXT_LIKE_LAST] = likeness[-1]
+        features[TEXT_LIKE_RECENT] = likeness[-WINDOW:].max(axis=0)
+        features[TEXT_LIKE_ALL] = likeness.sum(axis=0) / len(likeness)

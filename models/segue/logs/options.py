@@ -53,11 +53,11 @@ class ReadOptions(BaseModel):
         """These options, with `stored` filling in whatever they leave unsaid."""
         return stored.model_copy(update=self.model_dump(exclude_defaults=True))
 
-
-DEFAULTS = ReadOptions()
-
     def to_store(self, items_id_column: str | None) -> dict[str, Any]:
         """What later commands should assume. A kept encoding would garble a later UTF-8 file."""
         of_one_file = {"encoding", "items_encoding", "sheet", "items_sheet"}
         kept = self.model_copy(update={"items_id_column": items_id_column})
         return kept.model_dump(mode="json", exclude=of_one_file, exclude_defaults=True)
+
+
+DEFAULTS = ReadOptions()

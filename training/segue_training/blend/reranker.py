@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from segue.arrays import Ints
-from segue.blend.evidence import FEATURES, Candidates
+from segue.blend.evidence import FEATURES, ISDSREC, Candidates
 from segue.blend.scorer import TrainedBlend
 from segue.layers import mask_bias
 
@@ -23,8 +23,8 @@ class _Network(nn.Module):
 
     def __init__(self, scale: Tensor) -> None:
         super().__init__()
-        self.linear = nn.Parameter(torch.eye(len(FEATURES))[0] * scale)
-        self.hidden = nn.Linear(len(FEATURES), HIDDEN)
+        self.linear = nn.Parameter(torch.eye(FEATURES)[ISDSREC] * scale)
+        self.hidden = nn.Linear(FEATURES, HIDDEN)
         self.output = nn.Parameter(torch.zeros(HIDDEN))
 
     def forward(self, features: Tensor, mask: Tensor, right: Tensor) -> Tensor:
@@ -36,14 +36,14 @@ def fit_reranker(gathered: Sequence[Candidates], targets: Ints, seed: int) -> Tr
     """Maximise the likelihood of each target among its candidates, where it is one of them."""
     found = [(each, t) for each, t in zip(gathered, targets, strict=True) if t in each.items]
     width = max((len(each.items) for each, _ in found), default=1)
-    features = torch.zeros(len(found), width, len(FEATURES))
+    features = torch.zeros(len(found), width, FEATURES)
     mask = torch.zeros(len(found), width, dtype=torch.bool)
     for row, (each, _) in enumerate(found):
         features[row, : len(each.items)] = torch.from_numpy(each.features.T)
         mask[row, : len(each.items)] = True
     right = torch.tensor([each.items.searchsorted(target) for each, target in found])
 
-    sample = torch.cat([features[:2_000][mask[:2_000]], torch.zeros(2, len(FEATURES))])
+    sample = torch.cat([features[:2_000][mask[:2_000]], torch.zeros(2, FEATURES)])
     mean, scale = sample.mean(0), sample.std(0)
     scale = torch.where(scale > 0.05, scale, 1)
     cases = features.sub_(mean).div_(scale), mask, right
