@@ -70,7 +70,7 @@ def judge(environment: Environment, **_: Any) -> None:
     checks = {
         "no request was sent": not total.num_requests,
         "the load test itself raised an error": bool(environment.runner.exceptions),
-        f"p99 is {p99} ms, above --max-p99-ms": p99 > flags.max_p99_ms,
+        f"p99 is {p99:.0f} ms, above --max-p99-ms": p99 > flags.max_p99_ms,
         f"{total.fail_ratio:.2%} failed, above --max-error-rate": (
             total.fail_ratio > flags.max_error_rate
         ),

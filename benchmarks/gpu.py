@@ -1,0 +1,164 @@
+"""Latency, throughput and device memory of every mode on each runtime, beside eager torch.
+
+A call is timed from histories in item indices to ranked items, with its copies and host work.
+It needs no network and no web package. With no bundle, it first trains the default networks for
+two minutes on a made-up log the size of Amazon Beauty: the sizes are real, the quality is not.
+"""
+
+import argparse
+import gc
+import itertools
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import torch
+
+from segue.bundle import Bundle, Version
+from segue.errors import InputError, SegueError
+from segue.history import History
+from segue.logs.tables import EventLog
+from segue.query import Allowed, Query, Scorer
+from segue.roster import Choice, Roster
+from segue.runtimes import Graph, Runtime, open_runtime
+from segue.runtimes.devices import Device
+from segue.runtimes.torch import TorchRuntime
+
+USERS, ITEMS = 22_363, 12_101
+BATCHES = (1, 256)
+
+
+class EagerRuntime(TorchRuntime):
+    def graph(self, name: str) -> Graph:
+        return self.modules[name]
+
+
+class Notes:
+    def progress(self, stage: str, fraction: float) -> None:
+        pass
+
+    def note(self, message: str) -> None:
+        print(message, file=sys.stderr)
+
+    warn = note
+
+
+def made_up_log(users: int, items: int) -> EventLog:
+    """Nine events a user on average, as Beauty has, a few days apart."""
+    rng = np.random.default_rng(0)
+    offsets = np.append(0, (4 + rng.geometric(0.2, users)).cumsum())
+    events = rng.integers(50, size=offsets[-1]).cumsum() % items
+    days = np.arange(offsets[-1]) - offsets[:-1].repeat(np.diff(offsets))
+    user_ids, item_ids = (pl.Series([f"{n:07}" for n in range(size)]) for size in (users, items))
+    return EventLog(user_ids, item_ids, offsets, events, 1.7e9 + 3 * 86_400 * days)
+
+
+def train(out: Path, device: str, minutes: float) -> Version:
+    from segue_training import pipeline
+    from segue_training.presets import load_settings
+
+    # Nothing is chosen here that is worth the time of validating it.
+    few = {"validation_cases": 20}
+    settings = load_settings("default", encoder="none", epic=few, blend={"cases": 20}, **few)
+    options = pipeline.Options(device, deadline=time.monotonic() + 60 * minutes)
+    return pipeline.train(made_up_log(USERS, ITEMS), None, out, settings, Notes(), options).version
+
+
+def made_up_queries(version: Version) -> list[Query]:
+    log = made_up_log(4 * max(BATCHES), version.manifest.data.trained_items)
+    events = zip(
+        *(np.split(part, log.offsets[1:-1]) for part in (log.items, log.times)), strict=True
+    )
+    return [
+        Query(History(items, times, np.zeros_like(items)), 10, Allowed(items))
+        for items, times in events
+    ]
+
+
+def load(version: Version, device: str, name: str) -> Runtime:
+    if name == "eager":
+        return EagerRuntime(version, Device.parse(device), threads=1)
+    return open_runtime(version, device, name, threads=1)
+
+
+def used_mb(device: str) -> float:
+    """Of the whole GPU, as ONNX Runtime reports none of its own. Allocators keep their peak."""
+    if device == "cpu":
+        return np.nan
+    free, total = torch.cuda.mem_get_info(Device.parse(device).number)
+    return (total - free) / 2**20
+
+
+def timed(scorer: Scorer, queries: list[Query], batch: int, seconds: float) -> list[float]:
+    firsts, ends_at = itertools.cycle(range(0, len(queries), batch)), time.monotonic() + seconds
+    took: list[float] = []
+    while not took or time.monotonic() < ends_at:
+        first, started = next(firsts), time.perf_counter()
+        scorer.rank(queries[first : first + batch])
+        took.append(time.perf_counter() - started)
+    return took
+
+
+def measure(
+    version: Version, choice: Choice, device: str, name: str, seconds: float
+) -> Iterator[dict[str, object]]:
+    gc.collect()
+    torch.cuda.empty_cache()
+    before, queries = used_mb(device), made_up_queries(version)
+    scorer = Roster(version, load(version, device, name)).scorers[choice]
+    for batch in BATCHES:
+        timed(scorer, queries, batch, seconds)  # Lets each shape be recorded.
+        took = timed(scorer, queries, batch, seconds)
+        yield {
+            "mode": str(choice),
+            "batch": batch,
+            "runtime": name,
+            "p50 ms": 1000 * np.median(took),
+            "p99 ms": 1000 * np.percentile(took, 99),
+            "requests/s": batch / np.mean(took),
+            "device MB": used_mb(device) - before,
+        }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("bundle", nargs="?", type=Path, help="default: train one")
+    parser.add_argument("--device", default="cuda")
+    parser.add_argument("--runtimes", nargs="*", default=["torch", "onnx"], help="beside eager")
+    parser.add_argument("--seconds", type=float, default=1, help="for each figure")
+    parser.add_argument("--train-minutes", type=float, default=2)
+    given = parser.parse_args()
+    device, names = given.device, ["eager", *given.runtimes]
+    with tempfile.TemporaryDirectory() as folder:
+        if given.bundle:
+            version = Bundle(given.bundle).open()
+        else:
+            version = train(Path(folder), device, given.train_minutes)
+        choices = Roster(version, load(version, device, "eager")).choices
+        rows = []
+        for name in names:
+            try:
+                for choice in choices:
+                    rows += measure(version, choice, device, name, given.seconds)
+            except InputError as error:
+                print(f"Left out {name}: {error}", file=sys.stderr)
+
+    speed = pl.col("requests/s")
+    table = pl.DataFrame(rows).sort("mode", "batch", maintain_order=True).fill_nan(None)
+    table = table.with_columns((speed / speed.first().over("mode", "batch")).alias("× eager"))
+    card = "CPU" if device == "cpu" else torch.cuda.get_device_name(device)
+    print(f"{card}, torch {torch.__version__}, {version.manifest.data.items:,} items")
+    with pl.Config(tbl_rows=-1, tbl_cols=-1, tbl_formatting="MARKDOWN", float_precision=2) as shown:
+        shown.set_tbl_hide_column_data_types().set_tbl_hide_dataframe_shape()
+        print(table)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except SegueError as error:
+        sys.exit(f"Error: {error}")
