@@ -21,21 +21,16 @@ from segue_training.softmax import sampled_cross_entropy, table_cross_entropy
 from tiny import ring_log, tiny_settings
 
 
-@pytest.mark.parametrize("smoothing", [0, 0.2])
-def test_table_softmax_has_the_gradients_of_plain_cross_entropy(smoothing):
+def test_table_softmax_has_the_gradients_of_plain_cross_entropy():
     torch.manual_seed(0)
     users, table = torch.randn(300, 4, requires_grad=True), torch.randn(9, 4, requires_grad=True)
     targets, offsets = torch.randint(8, (300,)), torch.randn(9)
-    hidden = (
-        (torch.tensor([0, 299]), torch.tensor([8, 8]))
-        if not smoothing
-        else (targets[:0], targets[:0])
-    )
+    hidden = torch.tensor([0, 299]), torch.tensor([8, 8])
     logits = users @ table.T + offsets
     logits[hidden] = -1e4
-    plain = F.cross_entropy(logits, targets, label_smoothing=smoothing)
-    ours = table_cross_entropy(users, table, targets, hidden, offsets, smoothing)
-    torch.testing.assert_close(ours, F.cross_entropy(logits, targets))
+    plain = F.cross_entropy(logits, targets)
+    ours = table_cross_entropy(users, table, targets, hidden, offsets)
+    torch.testing.assert_close(ours, plain)
     torch.testing.assert_close(
         *(torch.autograd.grad(2 * loss, (users, table)) for loss in (ours, plain))
     )

@@ -92,7 +92,7 @@ def test_a_warm_start_with_nothing_new_warns_and_reports_no_figure(tmp_path, liv
     assert outcome.version.manifest.validation == {}
     assert "no figure" in notes.warnings[0]
     assert (
-        Recommender.load(tmp_path / "out", runtime="torch").recommend(["i4"]).items[0].item_id
+        Recommender.load(tmp_path / "out", runtime="torch").recommend(["i3", "i4"]).items[0].item_id
         == "i5"
     )
     with pytest.raises(InputError, match="isdsrec settings differ"):

@@ -18,7 +18,7 @@ def test_a_colliding_item_moves_to_its_nearest_free_tuple():
     sids, collisions = assign(distances, lambda rows: rows, NONE)
     free = set(product(range(3), repeat=4))
     for row, sid in zip(distances, sids.tolist(), strict=True):
-        assert tuple(sid) == min(free, key=lambda codes: row[range(4), codes].sum())  # noqa: B023
+        assert tuple(sid) == min(free, key=lambda codes: row[range(4), codes].sum())
         free.remove(tuple(sid))
     assert collisions == (sids != distances.argmin(axis=-1)).any(axis=1).sum() > 0
 

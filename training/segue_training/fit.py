@@ -118,7 +118,7 @@ def fit(
         score = validate()
         state.epochs_since_best += 1
         if score is None or score >= state.best:
-            state.best, state.epochs_since_best = score or -math.inf, 0
+            state.best, state.epochs_since_best = -math.inf if score is None else score, 0
             best_weights = _copy(module)
         state.curve.append({"loss": mean_loss, "validation": score, "seconds": run.clock() - began})
         weights = {"weights": module.state_dict(), "best_weights": best_weights}

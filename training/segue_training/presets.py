@@ -15,7 +15,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "quick": {
         "validation_cases": 1_000,
         "blend": {"cases": 4_000, "partner_gain": None},
-        "isdsrec": {"effort": 3},
+        "isdsrec": {"effort": 2},
         "epic": {"validation_cases": 300, "backbone": {"effort": 2}, "adapter": {"effort": 1}},
     },
     "paper": {
@@ -24,6 +24,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "text": {"components": None},
         "blend": {"enabled": False},
         "isdsrec": {
+            "feed_forward": 512,
             "input_dropout": 0.0,
             "positions": "oldest",
             "semantic_gain": 1.0,
@@ -32,7 +33,6 @@ PRESETS: dict[str, dict[str, Any]] = {
             "inference_noise": True,
             "negatives": 100,
             "mask_seen": True,
-            "label_smoothing": 0.0,
             "id_dropout": 0.0,
             "detail_dropout": 0.0,
             "mean_length": None,

@@ -17,7 +17,7 @@ class FitSettings(Record):
     """How one stage is optimised."""
 
     epochs: int | None = Field(None, ge=1, description="Unset: from `effort` and the log's size.")
-    effort: float = Field(16, gt=0, description="The epochs for a log of 100,000 examples.")
+    effort: float = Field(7, gt=0, description="The epochs for a log of 100,000 examples.")
     batch_size: int | None = Field(None, ge=1, description="Unset: 32 to 512, by the log's size.")
     optimiser: Literal["adamw", "adam"] = Field("adamw", description="The optimiser.")
     learning_rate: float = Field(3e-3, gt=0, description="The peak learning rate.")
@@ -25,7 +25,7 @@ class FitSettings(Record):
     warm_up: float = Field(0.1, ge=0, lt=1, description="The share of a cycle spent rising.")
     weight_decay: float = Field(0.05, ge=0, description="Weight decay on matrices and embeddings.")
     max_gradient_norm: float = Field(5, gt=0, description="Gradients are clipped to this norm.")
-    patience: int = Field(6, ge=1, description="Stop after this many epochs with no better figure.")
+    patience: int = Field(5, ge=1, description="Stop after this many epochs with no better figure.")
 
 
 class IsdsrecSettings(FitSettings, IsdsrecConfig):
@@ -43,15 +43,14 @@ class IsdsrecSettings(FitSettings, IsdsrecConfig):
     mask_seen: bool | None = Field(
         None, description="Keep a history's items out of its negatives. Unset: if repeats are rare."
     )
-    label_smoothing: float = Field(0.0, ge=0, lt=1, description="Label smoothing.")
     id_dropout: float = Field(
-        1.0, ge=0, description="c: an item with n events hides its ID in c / (c + n) of batches."
+        5.0, ge=0, description="c: an item with n events hides its ID in c / (c + n) of batches."
     )
     detail_dropout: float = Field(
         0.05, ge=0, lt=1, description="The share of examples that hide times, and that hide types."
     )
     mean_length: int | None = Field(
-        12, ge=2, description="Training cuts some histories short, to read this many on average."
+        8, ge=2, description="Training cuts some histories short, to read this many on average."
     )
 
 
@@ -75,7 +74,7 @@ class BackboneSettings(FitSettings, BackboneConfig):
 
 
 class AdapterSettings(FitSettings, AdapterConfig):
-    effort: float = Field(3, gt=0, description="The epochs for a log of 100,000 examples.")
+    effort: float = Field(4, gt=0, description="The epochs for a log of 100,000 examples.")
     distillation: float = Field(0.0, ge=0, le=1, description="ISDSRec's share of the targets.")
     item_weight: float = Field(0.05, ge=0, description="β, the weight of the item loss.")
     kernel_weight: float = Field(0.05, ge=0, description="η, the weight of the SID kernel.")
@@ -94,7 +93,7 @@ class EpicSettings(Record):
     mean_length: int | None = Field(
         7, ge=2, description="Training cuts some histories short, to read this many on average."
     )
-    validation_cases: int = Field(1_500, ge=1, description="The most events that an epoch ranks.")
+    validation_cases: int = Field(1_000, ge=1, description="The most events that an epoch ranks.")
 
 
 class BlendSettings(Record):
@@ -127,7 +126,7 @@ class Settings(Record):
     target_events: tuple[EventType, ...] = Field((), description="The event types to predict.")
     seed: int = Field(0, ge=0, lt=2**32, description="Seeds the holdout and the training.")
     mixed_precision: bool = Field(True, description="Use bfloat16 where the hardware has it.")
-    validation_cases: int = Field(6_000, ge=1, description="The most events that one check ranks.")
+    validation_cases: int = Field(5_000, ge=1, description="The most events that one check ranks.")
     text: TextSettings = TextSettings()
     isdsrec: IsdsrecSettings = IsdsrecSettings()
     epic: EpicSettings = EpicSettings()

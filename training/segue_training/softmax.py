@@ -28,7 +28,6 @@ class _TableSoftmax(torch.autograd.Function):
         targets: Tensor,
         hidden: Pairs,
         offsets: Tensor | None,
-        smoothing: float,
     ) -> Tensor:
         kind = users.device.type
         dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else users.dtype
@@ -44,11 +43,8 @@ class _TableSoftmax(torch.autograd.Function):
             torch.softmax(logits, -1, out=errors[start : start + step])
         rows = torch.arange(len(users), device=users.device)
         likelihood = errors[rows, targets].float()
-        errors[rows, targets] -= 1 - smoothing
+        errors[rows, targets] -= 1
         to_users, to_table = (errors @ table).float(), (errors.T @ users).float()
-        if smoothing:
-            to_users -= smoothing * table.float().mean(0)
-            to_table -= smoothing / len(table) * users.float().sum(0)
         context.save_for_backward(to_users, to_table)
         return -likelihood.clamp(min=1e-30).log().mean()
 
@@ -56,7 +52,7 @@ class _TableSoftmax(torch.autograd.Function):
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         to_users, to_table = context.saved_tensors
         scale = gradients[0] / len(to_users)
-        return to_users * scale, to_table * scale, None, None, None, None
+        return to_users * scale, to_table * scale, None, None, None
 
 
 def table_cross_entropy(
@@ -65,10 +61,9 @@ def table_cross_entropy(
     targets: Tensor,
     hidden: Pairs,
     offsets: Tensor | None = None,
-    smoothing: float = 0.0,
 ) -> Tensor:
     """users: [examples, dim]. table: [items, dim]. offsets: [items], added to the logits."""
-    return _TableSoftmax.apply(users, table, targets, hidden, offsets, smoothing)
+    return _TableSoftmax.apply(users, table, targets, hidden, offsets)
 
 
 def sampled_cross_entropy(

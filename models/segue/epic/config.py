@@ -59,7 +59,7 @@ class DecoderConfig(Record):
     completion: Literal["posterior", "tokens"] = Field(
         "posterior", description="What scores a beam's items: log π, or their remaining codes."
     )
-    prior_weight: float = Field(0.25, ge=0, description="w, the weight of the all-masked score.")
+    prior_weight: float = Field(0.35, ge=0, description="w, the weight of the all-masked score.")
 
 
 class TrainedEpic(Record):

@@ -11,7 +11,7 @@ class IsdsrecConfig(Record):
     dim: int = Field(128, ge=4, le=4096, description="Width of items and states.")
     layers: int = Field(2, ge=1, le=48, description="Layers of the denoiser.")
     heads: int = Field(4, ge=1, description="Attention heads.")
-    feed_forward: int = Field(512, ge=1, le=16384, description="Feed-forward width.")
+    feed_forward: int = Field(256, ge=1, le=16384, description="Feed-forward width.")
     max_length: int = Field(50, ge=1, le=1024, description="Newest events that the model reads.")
     dropout: float = Field(0.1, ge=0, lt=1, description="Dropout inside the denoiser.")
     input_dropout: float = Field(0.3, ge=0, lt=1, description="Dropout on the input states.")

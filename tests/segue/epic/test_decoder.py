@@ -63,7 +63,7 @@ def enumerate_scores(network, sids, guided):
         return np.array(tokens)
 
     prior = walk([MASK] * 4, 0.0)
-    return scores + 0.25 * prior
+    return scores + 0.35 * prior
 
 
 @pytest.mark.parametrize("form", ["cached", "bidirectional"])

@@ -21,9 +21,9 @@ HELD_BACK = 5
 class _Network(nn.Module):
     """Starts as ISDSRec alone, and leaves it only as far as the held-back cases bear out."""
 
-    def __init__(self, scale: Tensor) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.linear = nn.Parameter(torch.eye(FEATURES)[ISDSREC] * scale)
+        self.linear = nn.Parameter(torch.eye(FEATURES)[ISDSREC])
         self.hidden = nn.Linear(FEATURES, HIDDEN)
         self.output = nn.Parameter(torch.zeros(HIDDEN))
 
@@ -43,12 +43,14 @@ def fit_reranker(gathered: Sequence[Candidates], targets: Ints, seed: int) -> Tr
         mask[row, : len(each.items)] = True
     right = torch.tensor([each.items.searchsorted(target) for each, target in found])
 
-    sample = torch.cat([features[:2_000][mask[:2_000]], torch.zeros(2, FEATURES)])
-    mean, scale = sample.mean(0), sample.std(0)
-    scale = torch.where(scale > 0.05, scale, 1)
+    sample = features[:2_000][mask[:2_000]] if found else torch.zeros(1, FEATURES)
+    mean, spread = sample.mean(0), sample.std(0, correction=0)
+    # Nothing can be learned of a feature that never varied, so it gets no weight at all.
+    scale = torch.where(spread > 1e-4, spread, torch.inf)
+    scale[ISDSREC] = 1
     cases = features.sub_(mean).div_(scale), mask, right
     torch.manual_seed(seed)
-    network = _Network(scale)
+    network = _Network()
     if held := len(found) // HELD_BACK:
         _fit(network, [part[held:] for part in cases], [part[:held] for part in cases], seed)
 

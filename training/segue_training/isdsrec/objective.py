@@ -91,7 +91,7 @@ class Objective:
         else:
             # The logQ correction: an item that is seldom sampled stands in for others like it.
             offsets = tensor(-np.log(self._in_softmax[candidates])) if self._samples else None
-            loss = table_cross_entropy(*scored, offsets, settings.label_smoothing)
+            loss = table_cross_entropy(*scored, offsets)
         return loss + settings.diffusion_weight * diffusion_loss
 
     def _candidates(self, targets: Ints, rng: np.random.Generator) -> Bools:
