@@ -21,9 +21,9 @@ from segue.logs.events import read_log
 from segue.logs.options import ReadOptions
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
-from servers import eventually, publish_copy, running_redis, serving
+from servers import eventually, free_port, publish_copy, running_redis, serving
 
-__all__ = ["eventually", "publish_copy", "running_redis", "serving"]
+__all__ = ["eventually", "free_port", "publish_copy", "running_redis", "serving"]
 
 
 def arguments(description: str | None) -> argparse.ArgumentParser:

@@ -10,9 +10,10 @@ from pathlib import Path
 
 import filelock
 import numpy as np
+import polars as pl
 
 from segue.arrays import Array
-from segue.bundle import MANIFEST, Bundle, Version, sha256
+from segue.bundle import CATALOG, MANIFEST, Bundle, Version, sha256
 from segue.errors import BundleError
 from segue.manifest import Manifest
 
@@ -21,7 +22,10 @@ SCRATCH = ".scratch"
 
 
 class Draft:
-    """A version being written, which no reader can see."""
+    """A version being written, which no reader can see.
+
+    Files are built in memory, as the libraries' own writers hide that a disk is full.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -31,8 +35,12 @@ class Draft:
         path.parent.mkdir(parents=True, exist_ok=True)
         return path
 
+    def save_catalog(self, frame: pl.DataFrame) -> None:
+        buffer = io.BytesIO()
+        frame.write_parquet(buffer)
+        self.file(CATALOG).write_bytes(buffer.getbuffer())
+
     def save(self, name: str, table: Array) -> None:
-        # NumPy's own file writing reports a full disk without saying so.
         buffer = io.BytesIO()
         np.save(buffer, np.ascontiguousarray(table), allow_pickle=False)
         self.file(f"{name}.npy").write_bytes(buffer.getbuffer())

@@ -3,6 +3,7 @@
 import math
 import time
 from datetime import UTC, datetime
+from numbers import Integral
 from typing import Annotated, Any, NotRequired
 
 from pydantic import (
@@ -34,7 +35,9 @@ Text = Annotated[str, StringConstraints(min_length=1, max_length=MAX_ID_LENGTH)]
 
 
 def _id_as_text(value: object) -> object:
-    return str(value) if type(value) is int else value
+    if isinstance(value, str | bool) or not isinstance(value, Integral):
+        return value
+    return str(value)
 
 
 def _unix_seconds(value: object) -> float:

@@ -33,12 +33,12 @@ def serve(settings: ServeSettings) -> None:
     # Libraries read these when imported, so the app is imported late.
     os.environ["POLARS_MAX_THREADS"] = os.environ["OMP_NUM_THREADS"] = str(threads)
     os.environ.pop(METRICS_DIR, None)
-    with _listen(settings) as listener:
+    with listen(settings) as listener:
         settings = settings.model_copy(update={"port": listener.getsockname()[1]})
         (_run_alone if settings.workers == 1 else _run_workers)(settings, listener)
 
 
-def _listen(settings: ServeSettings) -> socket.socket:
+def listen(settings: ServeSettings) -> socket.socket:
     try:
         found = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)
         family, *_, address = min(found)  # IPv4, where a name has both.

@@ -3,6 +3,7 @@
 import logging
 import warnings
 from collections.abc import Mapping
+from importlib.util import find_spec
 
 import torch
 from safetensors.torch import save
@@ -25,6 +26,13 @@ class _Positional(nn.Module):
 
     def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
         return self.inner(*inputs)
+
+
+def check_installed() -> None:
+    """These are first imported after the long work, which is too late to find one missing."""
+    for name in ("onnx", "onnxscript", "onnxruntime"):
+        if find_spec(name) is None:
+            raise ModuleNotFoundError(name=name)
 
 
 def save_weights(draft: Draft, name: str, module: nn.Module) -> None:

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
-from segue.bundle import CATALOG, Bundle, Version, sha256
+from segue.bundle import Bundle, Version, sha256
 from segue.errors import InputError
 from segue.logs.options import ReadOptions
 from segue.logs.tables import EventLog, ItemTable
 from segue.manifest import Holdout, Manifest
 from segue.publishing import Draft, publishing
-from segue_training import checkpoints, semantic, warm_start
+from segue_training import checkpoints, export, semantic, warm_start
 from segue_training.dataset import Dataset, build_dataset
 from segue_training.defaults import choose_defaults
 from segue_training.gate import Judgement, check_retraining
@@ -53,25 +53,27 @@ def train(
     reading: ReadOptions = ReadOptions(),
 ) -> Outcome:
     device, models = find_device(options.device), models_to_train(settings)
+    export.check_installed()
     items = items or log.titles
     warm = Bundle(out).open() if options.warm_start else None
-    holdout = Holdout(
-        kind=settings.holdout, seed=settings.seed, target_events=settings.target_events
-    )
+    after = settings.holdout_after
     if warm:
         warm_start.check_same_networks(settings, warm)
         # The live version has learned from all that is older, so none of that can be held out.
-        holdout = holdout.model_copy(update={"after": warm_start.last_known_time(warm, log)})
+        after = warm_start.last_known_time(warm, log)
+    holdout = Holdout(
+        kind=settings.holdout, seed=settings.seed, target_events=settings.target_events, after=after
+    )
     data = build_dataset(log, items, holdout)
     if not len(data.validation):
-        reporter.warn("No event is newer than the live version's log, so there will be no figure.")
+        reporter.warn("No event is new enough to hold out, so there will be no figure.")
     precision = settings.mixed_precision and has_fast_bfloat16(device)
     folder = out / checkpoints.FOLDER
     run = Run(device, settings.seed, precision, folder, reporter, options.deadline, warm)
 
     with publishing(out) as publisher:
         draft = publisher.draft()
-        data.catalog.frame.write_parquet(draft.file(CATALOG))
+        draft.save_catalog(data.catalog.frame)
         draft.save("retired", np.zeros(0, np.int64))
         columns = items.text_columns if items else ()
         encoder = _write_semantic_table(draft, data, columns, settings, options, run)

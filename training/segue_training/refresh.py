@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from segue.arrays import Floats, Ints
-from segue.bundle import CATALOG, Bundle, Version
+from segue.bundle import Bundle, Version
 from segue.errors import InputError
 from segue.logs.tables import ItemTable
 from segue.publishing import publishing
@@ -63,7 +63,7 @@ def refresh(
             reporter.warn(f"{blank:,} new items {cause}, so the models can't tell them apart.")
 
         draft = publisher.draft()
-        frame.write_parquet(draft.file(CATALOG))
+        draft.save_catalog(frame)
         draft.save("retired", retired)
         draft.save(semantic.TABLE, vectors)
         data = manifest.data.model_copy(update={"items": len(frame)})

@@ -123,6 +123,9 @@ class Settings(Record):
     models: tuple[str, ...] = Field(("isdsrec", "epic"), min_length=1, description="What to train.")
     encoder: str = Field(DEFAULT_ENCODER, description="A sentence-transformers model, or `none`.")
     holdout: HoldoutKind = Field("sample", description="Which events are kept back.")
+    holdout_after: float | None = Field(
+        None, description="Keep back only events newer than this Unix time."
+    )
     target_events: tuple[EventType, ...] = Field((), description="The event types to predict.")
     seed: int = Field(0, ge=0, lt=2**32, description="Seeds the holdout and the training.")
     mixed_precision: bool = Field(True, description="Use bfloat16 where the hardware has it.")

@@ -4,7 +4,7 @@ import hashlib
 import os
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,9 @@ from segue.errors import InputError
 
 CHUNK = 256
 """Texts encoded between writes to the cache: the most that a killed run loses."""
+MOST_TOKENS = 512
+WIDEST_IN_FLOAT32 = 1_024
+"""A wider encoder is a language model, which would take tens of gigabytes in 32 bits."""
 
 
 def item_texts(frame: pl.DataFrame, columns: Sequence[str]) -> list[str]:
@@ -46,12 +49,12 @@ class TextEncoder:
 
     def uncached(self, texts: Sequence[str]) -> list[str]:
         """The distinct texts that still need encoding."""
-        with closing(self._connect()) as cache:
+        with self._cache() as cache:
             return [text for text in dict.fromkeys(texts) if text and not _find(cache, text)]
 
     def encode(self, texts: Sequence[str]) -> Iterator[int]:
         """Put texts into the cache a chunk at a time, and yield each chunk's size."""
-        with closing(self._connect()) as cache:
+        with self._cache() as cache:
             for start in range(0, len(texts), CHUNK):
                 chunk = list(texts[start : start + CHUNK])
                 vectors = self._model.encode(
@@ -66,7 +69,7 @@ class TextEncoder:
     def vectors(self, texts: Sequence[str]) -> Floats:
         """The cached unit vectors, [texts, dim]. An empty text has a row of zeros."""
         table = np.zeros((len(texts), 0), np.float32)
-        with closing(self._connect()) as cache:
+        with self._cache() as cache:
             for row, text in enumerate(texts):
                 if text:
                     vector = np.frombuffer(_find(cache, text), "<f4")
@@ -78,16 +81,21 @@ class TextEncoder:
     @cached_property
     def _model(self) -> Any:
         from sentence_transformers import SentenceTransformer
+        from transformers import AutoConfig
         from transformers.utils.logging import disable_progress_bar
 
         disable_progress_bar()  # type: ignore[no-untyped-call]
+        width = 0
+        with suppress(OSError, ValueError, AttributeError):  # Not every model is a Transformer.
+            trusted = self._trust_remote_code
+            width = AutoConfig.from_pretrained(self.name, trust_remote_code=trusted).hidden_size
         try:
-            # Pooling comes from the model's own files, and "auto" keeps its saved precision.
-            return SentenceTransformer(
+            # Pooling, such as gte-Qwen2's of the last token, comes from the model's own files.
+            model = SentenceTransformer(
                 self.name,
                 device=self._device,
                 trust_remote_code=self._trust_remote_code,
-                model_kwargs={"dtype": "auto"},
+                model_kwargs={"dtype": "bfloat16" if width > WIDEST_IN_FLOAT32 else "float32"},
             )
         except Exception as error:  # The hub, tokenizers and transformers share no error type.
             cause = str(error).strip().partition("\n")[0]
@@ -96,18 +104,22 @@ class TextEncoder:
                 "Give --encoder a sentence-transformers model or folder, or 'none' to train on "
                 "IDs alone. A model that brings its own code also needs --trust-remote-code."
             ) from error
+        if width:
+            model.max_seq_length = min(model.max_seq_length or MOST_TOKENS, MOST_TOKENS)
+        return model
 
-    def _connect(self) -> sqlite3.Connection:
+    @contextmanager
+    def _cache(self) -> Iterator[sqlite3.Connection]:
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            cache = sqlite3.connect(self._path, timeout=60)
-            cache.execute("CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB)")
+            with closing(sqlite3.connect(self._path, timeout=60)) as cache:
+                cache.execute("CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector)")
+                yield cache
         except (OSError, sqlite3.Error) as error:
             raise InputError(
                 f"The text cache {self._path} can't be used: {error}. "
                 "Delete it, or set SEGUE_CACHE_DIR to a folder that you can write to."
             ) from error
-        return cache
 
 
 def _identity(encoder: str) -> str:

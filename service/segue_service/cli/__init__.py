@@ -34,3 +34,6 @@ def main() -> None:
     except SegueError as error:
         stderr.print(f"Error: {error}", style="red")
         sys.exit(2)
+    except MemoryError:
+        stderr.print("Error: out of memory. Use less data, or a larger machine.", style="red")
+        sys.exit(2)

@@ -36,6 +36,9 @@ def demo(
 
     with tempfile.TemporaryDirectory(prefix="segue-demo-") as scratch:
         bundle = out or Path(scratch)
+        settings = ServeSettings(bundle=bundle, port=port, state_dir=bundle / "state")
+        if serve:
+            server.listen(settings).close()  # A port in use should not show only after training.
         if Bundle(bundle).current() is None:
             _train(bundle, as_json)
         if serve:
@@ -43,7 +46,7 @@ def demo(
                 f"Try it:\n  curl http://127.0.0.1:{port}/recommend "
                 """--json '{"history": ["tent-plus"], "include": ["title"]}'"""
             )
-            server.serve(ServeSettings(bundle=bundle, port=port, state_dir=bundle / "state"))
+            server.serve(settings)
 
 
 def _train(bundle: Path, as_json: bool) -> None:
