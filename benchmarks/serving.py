@@ -78,7 +78,8 @@ def main():
         segue = stack.enter_context(serving(options.bundle))
         print(f"A worker was ready in {time.monotonic() - began:.1f} s.")
         targets = {
-            name: (stack.enter_context(peer(name, options.bundle)), {}) for name in ("empty", "eager")
+            name: (stack.enter_context(peer(name, options.bundle)), {})
+            for name in ("empty", "eager")
         } | {str(choice): (segue.url, choice._asdict()) for choice in choices}
         rounds = {name: [] for name in targets}
         for _ in range(options.rounds):
@@ -86,11 +87,15 @@ def main():
                 lines = (orjson.dumps({"history": history} | fields) for history in histories)
                 (bodies := folder / "bodies").write_bytes(b"\n".join(lines))
                 median, p99, _ = wrk(url, bodies, 1, options.seconds, load_core)
-                rounds[name].append((median, p99, wrk(url, bodies, 64, options.seconds, load_core)[2]))
+                rounds[name].append(
+                    (median, p99, wrk(url, bodies, 64, options.seconds, load_core)[2])
+                )
                 time.sleep(0.3)  # Lets the server finish what wrk left in its queue.
         print(f"After every model had been under load, it held {resident_mb(segue):.0f} MB.")
 
-    figures = {name: [*map(statistics.median, zip(*runs, strict=True))] for name, runs in rounds.items()}
+    figures = {
+        name: [*map(statistics.median, zip(*runs, strict=True))] for name, runs in rounds.items()
+    }
     print("| | median, ms | p99, ms | ÷ empty | ÷ one_pass | requests/s at 64 | ÷ eager |")
     for name, (median, p99, rate) in figures.items():
         print(

@@ -25,7 +25,9 @@ MONTH = 30 * 86_400
 def ranked(recommender, cases, model):
     choice = recommender.roster.choose(model)
     chunks = cases.growing_chunks()
-    return np.hstack([ranks(recommender.rank(c.histories(), 10, choice), c.targets) for c in chunks])
+    return np.hstack(
+        [ranks(recommender.rank(c.histories(), 10, choice), c.targets) for c in chunks]
+    )
 
 
 def cold(events, items, work, flags):
@@ -70,7 +72,10 @@ def warm(events, items, work, flags):
     # The run from the start must keep back the same events, or the two can't be compared.
     after = Recommender.load(work / "warm").manifest.holdout.after
     (work / "same.toml").write_text(f"holdout_after = {after}")
-    print("from the start:", segue(*everything, "--out", work / "new", "--config", work / "same.toml")[1])
+    print(
+        "from the start:",
+        segue(*everything, "--out", work / "new", "--config", work / "same.toml")[1],
+    )
     for name in ("warm", "new"):
         evaluation, _ = segue("evaluate", work / name, work / "all.csv")
         figures = {model: round(row["ndcg@10"], 4) for model, row in evaluation["results"].items()}
@@ -80,7 +85,9 @@ def warm(events, items, work, flags):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("what", choices=["cold", "warm"])
-    parser.add_argument("data", type=Path, help="a folder with interactions.csv.gz and items.csv.gz")
+    parser.add_argument(
+        "data", type=Path, help="a folder with interactions.csv.gz and items.csv.gz"
+    )
     parser.add_argument("work", type=Path, help="a folder to make, for the bundles")
     options, flags = parser.parse_known_args()
     options.work.mkdir(parents=True)

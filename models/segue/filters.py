@@ -6,6 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 import polars as pl
+from polars.datatypes import DataTypeClass
 
 from segue.arrays import Bools
 from segue.catalog import Catalog
@@ -61,7 +62,7 @@ class Filters:
         return mask
 
 
-def _typed(values: Sequence[Value], name: str, dtype: pl.DataType | type[pl.DataType]) -> pl.Series:
+def _typed(values: Sequence[Value], name: str, dtype: pl.DataType | DataTypeClass) -> pl.Series:
     """The values in the column's type. As with IDs, an integer can stand for its digits."""
     kinds = {type(value) for value in values}
     if dtype.is_numeric():

@@ -103,7 +103,8 @@ def similar_lengths(lengths: Ints, call_cost: int = 24) -> list[Ints]:
     """
     if len(lengths) == 1:
         return [np.zeros(1, np.int64)]
-    groups, waiting = [], [lengths.argsort(kind="stable")]
+    groups: list[Ints] = []
+    waiting = [lengths.argsort(kind="stable")]
     while waiting:
         rows = waiting.pop()
         saved = np.arange(1, len(rows) + 1) * (lengths[rows[-1]] - lengths[rows])

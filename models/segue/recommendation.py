@@ -27,7 +27,7 @@ class Recommendation:
 
     def to_reply(self, request_id: str | None = None) -> dict[str, Any]:
         """The JSON of the HTTP reply."""
-        reply = {
+        reply: dict[str, Any] = {
             "request_id": request_id or new_request_id(),
             "items": [
                 {"item_id": item.item_id, "score": item.score, **item.attributes}

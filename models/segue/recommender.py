@@ -149,7 +149,7 @@ class Recommender:
         if len(items) and items.min() < 0:
             order = order[items[order] >= 0]
             unknown = list(
-                dict.fromkeys(events[row]["item_id"] for row in (items < 0).nonzero()[0])
+                dict.fromkeys(events[row]["item_id"] for row in np.flatnonzero(items < 0).tolist())
             )
         return History(items[order], times[order], types[order]), items, unknown
 

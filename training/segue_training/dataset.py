@@ -45,7 +45,8 @@ class Dataset:
 
     def events(self) -> History:
         """The training events, user after user."""
-        return History(*(column[self.event_positions] for column in self.examples.timeline.events))
+        (items, times, types), at = self.examples.timeline.events, self.event_positions
+        return History(items[at], times[at], types[at])
 
     def queries(self, cases: Cases, k: int, among: Bools | None = None) -> list[Query]:
         """The cases as requests would put them, by default among the rankable items."""
@@ -61,7 +62,7 @@ class Dataset:
 
     def counts(self) -> Floats:
         """[catalog]: each item's training events."""
-        return np.bincount(self.events().items, self.event_weights, len(self.catalog))
+        return np.bincount(self.events().items, self.event_weights, len(self.catalog)).astype(float)
 
 
 def build_dataset(log: EventLog, items: ItemTable | None, holdout: Holdout) -> Dataset:

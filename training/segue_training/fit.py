@@ -14,9 +14,10 @@ from segue.errors import InputError
 from segue.history import similar_lengths
 from segue.manifest import Epoch
 from segue_training import checkpoints
-from segue_training.run import Run
+from segue_training.run import Run, release_memory
 from segue_training.settings import FitSettings
 
+RELEASE_EVERY = 48
 GROUP_COST = 300
 """One more pass through a network costs about as much as this many padded events."""
 
@@ -110,6 +111,8 @@ def fit(
             state.progress = 1.0 if state.progress + stride > 1 - 1e-7 else state.progress + stride
             epoch_losses.append(loss.item())
             run.reporter.progress(stage, state.progress)
+            if len(epoch_losses) % RELEASE_EVERY == 1:
+                release_memory()
         if not math.isfinite(mean_loss := float(np.mean(epoch_losses))):
             raise InputError(f"Training {stage} diverged. Lower its learning_rate with --config.")
 
@@ -130,6 +133,7 @@ def fit(
     run.reporter.progress(stage, 1)
     module.load_state_dict(best_weights)
     module.eval()
+    release_memory()
     return [Epoch.model_validate(epoch) for epoch in state.curve]
 
 

@@ -1,5 +1,6 @@
 """One training run: from a log that has been read to a new version of a bundle."""
 
+import gc
 import math
 import shutil
 from dataclasses import dataclass, replace
@@ -20,7 +21,7 @@ from segue_training.dataset import Dataset, build_dataset
 from segue_training.defaults import choose_defaults
 from segue_training.gate import Judgement, check_retraining
 from segue_training.release import Outcome, judge, release
-from segue_training.run import Reporter, Run, find_device, has_fast_bfloat16
+from segue_training.run import Reporter, Run, find_device, has_fast_bfloat16, release_memory
 from segue_training.settings import Settings
 from segue_training.text_vectors import TextEncoder, item_texts
 from segue_training.trainers import TRAINERS, models_to_train
@@ -162,6 +163,8 @@ def _train_models(
     for at, name in enumerate(models):
         stage = run.share(shares[at] / sum(shares[at:]))
         entry = TRAINERS[name].steps.train(data, settings, stage, so_far, draft)
+        gc.collect()  # An exported program is a large cycle.
+        release_memory()
         models_so_far = {"models": so_far.manifest.models | {name: entry}}
         so_far = replace(so_far, manifest=so_far.manifest.model_copy(update=models_so_far))
     return so_far

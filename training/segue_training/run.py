@@ -1,6 +1,8 @@
 """What every stage of one training run shares: its device, its time and its checkpoints."""
 
+import ctypes
 import math
+import platform
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -63,3 +65,12 @@ def has_fast_bfloat16(device: torch.device) -> bool:
         return torch.cuda.is_bf16_supported(including_emulation=False)
     capabilities = torch.cpu.get_capabilities()
     return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+
+
+def release_memory() -> None:
+    """Hand freed memory back to the system, where the C library is glibc.
+
+    Tensors of ever-changing sizes leave its heap full of holes, which would double the peak.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

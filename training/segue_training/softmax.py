@@ -63,7 +63,7 @@ def table_cross_entropy(
     offsets: Tensor | None = None,
 ) -> Tensor:
     """users: [examples, dim]. table: [items, dim]. offsets: [items], added to the logits."""
-    return _TableSoftmax.apply(users, table, targets, hidden, offsets)
+    return _TableSoftmax.apply(users, table, targets, hidden, offsets)  # type: ignore[no-untyped-call]
 
 
 def sampled_cross_entropy(

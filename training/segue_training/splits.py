@@ -46,6 +46,8 @@ def split(log: EventLog, holdout: Holdout) -> Split:
 
     counts = np.bincount(users[eligible], minlength=len(log.user_ids))
     from_end = counts.cumsum()[users[eligible]] - np.arange(len(eligible)) - 1
+    test_depth: Ints
+    validation_depth: Ints
     if holdout.kind == "leave-one-out":
         test_depth = validation_depth = (counts >= 2).astype(np.int64)
     else:
@@ -100,7 +102,7 @@ def _sample_depths(counts: Ints, rng: np.random.Generator) -> tuple[Ints, Ints]:
     """How many of each user's last targets go to validation, and how many after those to test."""
     wanted = min(SAMPLE_CASES, max(1, int(counts.sum() * SAMPLE_SHARE)))
     # A log of few users with long histories gives several events from each.
-    deepest = np.clip(wanted // max(1, np.count_nonzero(counts)), 1, MOST_PER_USER)
+    deepest = np.clip(wanted // max(1, int(np.count_nonzero(counts))), 1, MOST_PER_USER)
     depth = np.where(counts >= 2, np.clip(counts // 10, 1, deepest), 0)
     order = rng.permutation(len(counts))
     # A user with a single target has to give it to one side or the other.

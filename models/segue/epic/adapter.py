@@ -137,6 +137,8 @@ class Adapter(nn.Module):
         folded into the first layer, and the product's half of the layer into the recent items.
         """
         norm, first, activation, last = self.transition
+        assert isinstance(norm, nn.LayerNorm)
+        assert isinstance(first, nn.Linear)
         weight, width = first.weight * norm.weight, 2 * items.shape[-1]
         of_product, of_distance = (weight - weight.mean(1, keepdim=True)).chunk(2, dim=1)
         hidden = items @ (recent[:, :, None] * of_product).flatten(1, 2).mT

@@ -124,11 +124,11 @@ class Decoder:
     ) -> Floats:
         """Note the item posterior in `step`, and return the guided log-probabilities."""
         retained = step.members.best(self._config.support)
-        candidates, *support = pack(retained, step.sizes, self._sets)
+        support = pack(retained, step.sizes, self._sets)
         log_posterior, log_p, step.gate, step.attention = self._graphs.guide(
-            hidden, log_p, step.states, *history, self._tuples[candidates], *support
+            hidden, log_p, step.states, *history, self._tuples[support.candidates], *support[1:]
         )
-        step.posterior = retained._replace(scores=log_posterior[support[1]])
+        step.posterior = retained._replace(scores=log_posterior[support.mask])
         return log_p
 
     def _expand(self, step: Step, log_p: Floats, depth: int) -> tuple[Ints, Floats, Ints]:

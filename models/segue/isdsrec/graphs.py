@@ -4,6 +4,7 @@ import numpy as np
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from segue.arrays import Array
 from segue.bundle import Version
 from segue.isdsrec.config import TrainedIsdsrec
 from segue.isdsrec.network import Isdsrec
@@ -45,7 +46,7 @@ class UserGraph(nn.Module):
 def graphs(network: Isdsrec) -> dict[str, TorchGraph]:
     longest, dim = network.noise.shape
     shape = (3, min(2, longest))
-    clean = {
+    clean: dict[str, Array] = {
         "vectors": np.zeros((*shape, dim), np.float32),
         "types": np.zeros(shape, np.int64),
         "gaps": np.zeros(shape, np.float32),

@@ -12,7 +12,7 @@ from segue_training.dataset import Dataset
 from segue_training.run import Run
 
 TEACHER_ITEMS = 32
-CHUNK = 2_048
+CHUNK = 256
 MOST_TAUGHT = 2_000_000
 """A log with more examples than this has signal enough of its own."""
 ALL_MASKED_SHARE = 1 / POSITIONS

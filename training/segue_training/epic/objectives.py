@@ -151,7 +151,7 @@ class Objectives:
             item_losses.append(
                 item_loss(guidance.log_posterior, in_support, sids, right, state, whole, settings)
             )
-        total, count = (sum(parts) for parts in zip(*item_losses, strict=True))
+        total, count = (torch.stack(parts).sum() for parts in zip(*item_losses, strict=True))
         token_loss = torch.stack(token_losses).sum() / len(rows)
         return token_loss + settings.item_weight * total / count.clamp(min=1)
 

@@ -1,11 +1,13 @@
 """EPIC's three stages, each of which `--resume` keeps once it is finished."""
 
 import math
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
 import torch
 from safetensors.torch import load_file
+from torch import Tensor
 
 from segue.arrays import Floats, Ints
 from segue.bundle import Version
@@ -16,7 +18,7 @@ from segue.epic.feasible import FeasibleSets
 from segue.epic.graphs import WEIGHTS, Epic, graphs, load_network
 from segue.epic.scorer import SIDS, TUPLES, VECTORS, EpicScorer, batch_size
 from segue.isdsrec.scorer import TABLE as ITEM_TABLE
-from segue.manifest import ModelEntry
+from segue.manifest import Epoch, ModelEntry
 from segue.publishing import Draft
 from segue_training import checkpoints, export, semantic
 from segue_training.dataset import Dataset
@@ -26,7 +28,7 @@ from segue_training.epic.quantiser import Quantiser, fit_quantiser
 from segue_training.epic.semantic_ids import assign, code_count
 from segue_training.fit import Plan, fit
 from segue_training.run import Run
-from segue_training.settings import Settings, SidSettings, narrow
+from segue_training.settings import EpicSettings, Settings, SidSettings, narrow
 from segue_training.validation import Validator, serving_scorers
 from segue_training.warm_start import old_rows
 
@@ -56,15 +58,7 @@ def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: D
         f"epic: {POSITIONS} × {codes} codes, {used:.0%} in use, {collisions:,} collisions repaired"
     )
 
-    fitting = math.log(max(1, count / (SUPPORT_FILL * own.decoder.support)), codes)
-    trained = TrainedEpic(
-        backbone=narrow(own.backbone, BackboneConfig),
-        adapter=narrow(own.adapter, AdapterConfig),
-        decoder=own.decoder,
-        codes=codes,
-        resolve=own.decoder.resolve or min(max(1, math.ceil(fitting)), POSITIONS - 1),
-        vector_dim=vectors.shape[1],
-    )
+    trained = _configure(own, count, codes, vectors.shape[1])
     torch.manual_seed(run.seed)
     network = Epic(trained)
     if warm:
@@ -75,6 +69,7 @@ def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: D
     taught = own.backbone.distillation or own.adapter.distillation
     teacher = serving_scorers(so_far, run)["isdsrec:one_pass"] if taught else None
     lessons = Lessons.of(data, teacher, run.share(0.15))
+    del teacher
     objectives = Objectives(network, data, lessons, sids[:count], vectors[:count], own, run.device)
 
     def validate(validator: Validator, mode: Mode) -> float | None:
@@ -82,20 +77,20 @@ def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: D
         decoder = Decoder(trained, sets, vectors, tuple_table(network, sids, vectors), calls)
         return validator(EpicScorer(trained, decoder, mode, batch_size(run.device.type)))
 
-    curves = {}
-    for name, module, epoch, mode, share in (
-        ("backbone", network.backbone, objectives.backbone_epoch, "backbone", 0.45),
-        ("adapter", network.adapter, objectives.adapter_epoch, "inline", 1.0),
-    ):
-        stage, stage_settings = run.share(share), getattr(own, name)
+    def train_part(
+        name: str, epoch: Callable[..., Iterator[Tensor]], mode: Mode, stage: Run
+    ) -> list[Epoch]:
+        """Train the backbone or the adapter, with the other frozen."""
         network.requires_grad_(False).eval()
-        module.requires_grad_(True)
-        plan = Plan.of(stage_settings, data.weights.sum())
+        part, fitting = network.get_submodule(name).requires_grad_(True), getattr(own, name)
+        plan = Plan.of(fitting, data.weights.sum())
         check = partial(validate, Validator(data, own.validation_cases, stage), mode)
-        curves[name] = fit(
-            f"epic-{name}", module, partial(epoch, plan), check, plan, stage_settings, stage
-        )
+        return fit(f"epic-{name}", part, partial(epoch, plan), check, plan, fitting, stage)
 
+    curves = {
+        "backbone": train_part("backbone", objectives.backbone_epoch, "backbone", run.share(0.4)),
+        "adapter": train_part("adapter", objectives.adapter_epoch, "inline", run),
+    }
     _write_tables(network, sids, vectors, draft)
     export.save_weights(draft, QUANTISER, quantiser)
     export.save_weights(draft, WEIGHTS, network)
@@ -136,6 +131,19 @@ def tuple_table(network: Epic, sids: Ints, vectors: Floats) -> Floats:
     chunks = [slice(start, start + 16_384) for start in range(0, len(sids), 16_384)]
     parts = [network.tuples(tensor(sids[rows]).long(), tensor(vectors[rows])) for rows in chunks]
     return torch.cat(parts).cpu().numpy()
+
+
+def _configure(settings: EpicSettings, items: int, codes: int, vector_dim: int) -> TrainedEpic:
+    # Each resolved position divides a feasible set by the number of codes.
+    needed = math.log(max(1, items / (SUPPORT_FILL * settings.decoder.support)), codes)
+    return TrainedEpic(
+        backbone=narrow(settings.backbone, BackboneConfig),
+        adapter=narrow(settings.adapter, AdapterConfig),
+        decoder=settings.decoder,
+        codes=codes,
+        resolve=settings.decoder.resolve or min(max(1, math.ceil(needed)), POSITIONS - 1),
+        vector_dim=vector_dim,
+    )
 
 
 def _write_tables(network: Epic, sids: Ints, vectors: Floats, draft: Draft) -> None:

@@ -36,11 +36,11 @@ class RemoteRanker:
 
     def __call__(self, cases: Cases, choice: Choice) -> list[Ranked]:
         fields = choice._asdict() | {"k": K, "exclude_seen": self._exclude_seen}
-        requests = [fields | {"history": self._entries(history)} for history in cases.histories()]
-        calls = np.cumsum([len(request["history"]) for request in requests]) // ENTRIES_PER_CALL
-        ranked = []
+        histories = [self._entries(history) for history in cases.histories()]
+        calls = np.cumsum([len(history) for history in histories]) // ENTRIES_PER_CALL
+        ranked: list[Ranked] = []
         for rows in np.split(np.arange(len(calls)), np.diff(calls).nonzero()[0] + 1):
-            body = {"requests": [requests[row] for row in rows]}
+            body = {"requests": [fields | {"history": histories[row]} for row in rows]}
             ranked += map(
                 self._ranked, call(self._http, "POST", "/recommend/batch", body)["results"]
             )
