@@ -16,6 +16,10 @@ from segue.manifest import FORMAT_VERSION, Manifest
 
 MANIFEST = "manifest.json"
 CATALOG = "catalog.parquet"
+SEMANTIC = "semantic"
+"""[catalog, width]: unit text vectors. The width is 0 in a bundle trained on IDs alone."""
+RETIRED = "retired"
+"""The items that are understood in histories, but never returned."""
 REMEDY = "Copy the bundle again, run `segue rollback`, or train a new version."
 
 

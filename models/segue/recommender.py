@@ -11,8 +11,9 @@ from typing import Any, Self
 import numpy as np
 from pydantic import ValidationError
 
+from segue import popular
 from segue.arrays import Bools, Ints
-from segue.bundle import Bundle, Version
+from segue.bundle import RETIRED, Bundle, Version
 from segue.errors import RequestError, describe
 from segue.filters import Filters
 from segue.history import History
@@ -54,8 +55,8 @@ class Recommender:
         self._filters = Filters(self.catalog)
         self._quotas = Quotas(self.catalog)
         self._types = {name: code for code, name in enumerate(self.manifest.event_types, 1)}
-        self._popularity = version.table("popularity")
-        self._retired = version.table("retired")
+        self._popularity = version.table(popular.TABLE)
+        self._retired = version.table(RETIRED)
         self.set_unavailable(())
 
     @classmethod

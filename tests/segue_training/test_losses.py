@@ -12,8 +12,8 @@ from segue.layers import Dropout
 from segue.logs.events import read_log
 from segue.manifest import Holdout
 from segue_training.dataset import build_dataset
+from segue_training.epic.adapter_loss import item_loss
 from segue_training.epic.lessons import mask_states
-from segue_training.epic.objectives import item_loss
 from segue_training.isdsrec.objective import Objective
 from segue_training.isdsrec.scales import fit_scales
 from segue_training.settings import AdapterSettings, narrow

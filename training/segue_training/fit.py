@@ -18,6 +18,8 @@ from segue_training.run import Run, release_memory
 from segue_training.settings import FitSettings
 
 RELEASE_EVERY = 48
+ROUND = 256
+"""A batch's set of items is rounded up to a multiple of this, so that its shape recurs."""
 GROUP_COST = 300
 """One more pass through a network costs about as much as this many padded events."""
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from segue.arrays import Floats, Ints
-from segue.bundle import Version
+from segue.bundle import RETIRED, Version
 from segue.logs.tables import EventLog
 from segue.mapped_log import MappedLog
 from segue.recommender import Recommender
@@ -29,7 +29,7 @@ class Judgement(NamedTuple):
 
 
 def check_catalog(new: Version, live: Version) -> Judgement:
-    now, before = (v.manifest.data.items - len(v.table("retired")) for v in (new, live))
+    now, before = (v.manifest.data.items - len(v.table(RETIRED)) for v in (new, live))
     if now < SMALLEST_CATALOG * before:
         return Judgement(f"the catalog has shrunk from {before:,} items to {now:,}")
     return Judgement()

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from segue.bundle import Bundle, Version, sha256
+from segue.bundle import RETIRED, SEMANTIC, Bundle, Version, sha256
 from segue.errors import InputError
 from segue.logs.options import ReadOptions
 from segue.logs.tables import EventLog, ItemTable
@@ -75,7 +75,7 @@ def train(
     with publishing(out) as publisher:
         draft = publisher.draft()
         draft.save_catalog(data.catalog.frame)
-        draft.save("retired", np.zeros(0, np.int64))
+        draft.save(RETIRED, np.zeros(0, np.int64))
         columns = items.text_columns if items else ()
         encoder = _write_semantic_table(draft, data, columns, settings, options, run)
         manifest = Manifest(
@@ -93,7 +93,7 @@ def train(
             training=settings.model_dump(mode="json"),
             models={},
         )
-        text = sha256(draft.file(f"{semantic.TABLE}.npy"))
+        text = sha256(draft.file(f"{SEMANTIC}.npy"))
         identity = repr((data.summary, settings, text, warm and warm.manifest.version))
         if not checkpoints.prepare(folder, identity, options.resume) and options.resume:
             reporter.warn(f"{out} has no unfinished run to resume. Starting from the beginning.")
@@ -141,7 +141,7 @@ def _write_semantic_table(
                 "IDs alone. What was encoded is cached, and the next run goes on from there."
             )
     if vectors is None:
-        draft.save(semantic.TABLE, np.zeros((len(texts), 0), np.float32))
+        draft.save(SEMANTIC, np.zeros((len(texts), 0), np.float32))
         return None
     if components := settings.text.components:
         reduction = semantic.Reduction.load(run.warm) if run.warm else None
@@ -150,7 +150,7 @@ def _write_semantic_table(
         )
         reduction.save(draft)
         vectors = reduction(vectors)
-    draft.save(semantic.TABLE, vectors)
+    draft.save(SEMANTIC, vectors)
     return settings.encoder
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from segue.arrays import Floats, Ints
-from segue.bundle import Bundle, Version
+from segue.bundle import RETIRED, SEMANTIC, Bundle, Version
 from segue.errors import InputError
 from segue.logs.tables import ItemTable
 from segue.publishing import publishing
@@ -45,10 +45,10 @@ def refresh(
         manifest, catalog = old.manifest, old.catalog()
         before, frame = _merge(catalog.frame, items.frame)
         listed = frame["item_id"].is_in(items.frame["item_id"].implode()).to_numpy()
-        unlisted = np.arange(len(frame)) if replace else old.table("retired")
+        unlisted = np.arange(len(frame)) if replace else old.table(RETIRED)
         retired = unlisted[~listed[unlisted]]
 
-        vectors = np.pad(old.table(semantic.TABLE), ((0, len(frame) - len(catalog)), (0, 0)))
+        vectors = np.pad(old.table(SEMANTIC), ((0, len(frame) - len(catalog)), (0, 0)))
         reworded: Ints = np.zeros(0, np.int64)
         if manifest.encoder is not None:
             texts = np.array(item_texts(frame, manifest.text_columns), object)
@@ -64,8 +64,8 @@ def refresh(
 
         draft = publisher.draft()
         draft.save_catalog(frame)
-        draft.save("retired", retired)
-        draft.save(semantic.TABLE, vectors)
+        draft.save(RETIRED, retired)
+        draft.save(SEMANTIC, vectors)
         data = manifest.data.model_copy(update={"items": len(frame)})
         renamed = {"version": draft.path.name, "created": datetime.now(UTC), "data": data}
         so_far = Version(draft.path, manifest.model_copy(update=renamed))
@@ -80,7 +80,7 @@ def refresh(
         changes = Changes(
             added=len(frame) - len(catalog),
             changed=int(frame.head(len(before)).to_struct().ne_missing(before.to_struct()).sum()),
-            retired=len(np.setdiff1d(retired, old.table("retired"))),
+            retired=len(np.setdiff1d(retired, old.table(RETIRED))),
             encoded=len(reworded),
         )
         return release(publisher, version, refusal, keep), changes
@@ -88,11 +88,11 @@ def refresh(
 
 def _encode(encoder: TextEncoder, texts: list[str], old: Version, reporter: Reporter) -> Floats:
     if not any(texts):
-        return np.zeros((len(texts), old.table(semantic.TABLE).shape[1]), np.float32)
+        return np.zeros((len(texts), old.table(SEMANTIC).shape[1]), np.float32)
     vectors = semantic.encode(encoder, texts, reporter)
     assert vectors is not None
     reduction = semantic.Reduction.load(old)
-    expected = old.table(semantic.TABLE).shape[1] if reduction is None else len(reduction.mean)
+    expected = old.table(SEMANTIC).shape[1] if reduction is None else len(reduction.mean)
     if vectors.shape[1] != expected:
         raise InputError(
             f"{encoder.name} is no longer the model that was trained with. Train again."

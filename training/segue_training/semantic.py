@@ -13,7 +13,6 @@ from segue.publishing import Draft
 from segue_training.run import Reporter
 from segue_training.text_vectors import TextEncoder
 
-TABLE = "semantic"
 MOST_FITTED = 50_000
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from segue import popular
 from segue.arrays import Floats, Ints
-from segue.bundle import Version
+from segue.bundle import SEMANTIC, Version
 from segue.followers import WINDOW, Neighbours
 from segue.history import History
 from segue.isdsrec.scorer import TABLE, IsdsrecScorer
@@ -53,7 +53,7 @@ class Evidence:
     def __init__(self, version: Version, isdsrec: IsdsrecScorer) -> None:
         self._isdsrec = isdsrec
         self._table = version.table(TABLE)
-        self._text = version.table("semantic")
+        self._text = version.table(SEMANTIC)
         self._neighbours = Neighbours.load(version)
         self._trends = version.table("blend/trends")
         self._trend_times = version.table("blend/trend_times")

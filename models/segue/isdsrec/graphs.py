@@ -55,7 +55,7 @@ def graphs(network: Isdsrec) -> dict[str, TorchGraph]:
         "mask": np.ones(shape, np.bool_),
         "behaviour": np.zeros((3, 6), np.float32),
     }
-    one_pass = clean | {"retention": np.ones(shape, np.float32), "steps": np.ones(3, np.int64)}
+    one_pass = dict(clean, retention=np.ones(shape, np.float32), steps=np.ones(3, np.int64))
     events = ("batch", "length" if longest > 1 else None)
     axes = {name: ("batch",) if name in {"behaviour", "steps"} else events for name in one_pass}
     outputs = {"users": ("batch",), "attention": events, "gate": ("batch",)}

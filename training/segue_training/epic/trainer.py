@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from segue.arrays import Floats, Ints
-from segue.bundle import Version
+from segue.bundle import SEMANTIC, Version
 from segue.epic.backbone import CachedBackbone
 from segue.epic.config import POSITIONS, AdapterConfig, BackboneConfig, Mode, TrainedEpic
 from segue.epic.decoder import Decoder, Graphs
@@ -20,10 +20,12 @@ from segue.epic.scorer import SIDS, TUPLES, VECTORS, EpicScorer, batch_size
 from segue.isdsrec.scorer import TABLE as ITEM_TABLE
 from segue.manifest import Epoch, ModelEntry
 from segue.publishing import Draft
-from segue_training import checkpoints, export, semantic
+from segue_training import checkpoints, export
 from segue_training.dataset import Dataset
+from segue_training.epic.adapter_loss import adapter_losses
+from segue_training.epic.backbone_loss import backbone_losses
 from segue_training.epic.lessons import Lessons
-from segue_training.epic.objectives import Objectives
+from segue_training.epic.material import Material
 from segue_training.epic.quantiser import Quantiser, fit_quantiser
 from segue_training.epic.semantic_ids import assign, code_count
 from segue_training.fit import Plan, fit
@@ -70,7 +72,8 @@ def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: D
     teacher = serving_scorers(so_far, run)["isdsrec:one_pass"] if taught else None
     lessons = Lessons.of(data, teacher, run.share(0.15))
     del teacher
-    objectives = Objectives(network, data, lessons, sids[:count], vectors[:count], own, run.device)
+    trained_sets = FeasibleSets(sids[:count], codes)
+    material = Material(data, lessons, trained_sets, vectors[:count], own, run.device)
 
     def validate(validator: Validator, mode: Mode) -> float | None:
         calls = Graphs(*(graphs(network)[f"epic/{name}"] for name in Graphs._fields))
@@ -85,11 +88,12 @@ def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: D
         part, fitting = network.get_submodule(name).requires_grad_(True), getattr(own, name)
         plan = Plan.of(fitting, data.weights.sum())
         check = partial(validate, Validator(data, own.validation_cases, stage), mode)
-        return fit(f"epic-{name}", part, partial(epoch, plan), check, plan, fitting, stage)
+        losses = partial(epoch, network, material, plan)
+        return fit(f"epic-{name}", part, losses, check, plan, fitting, stage)
 
     curves = {
-        "backbone": train_part("backbone", objectives.backbone_epoch, "backbone", run.share(0.4)),
-        "adapter": train_part("adapter", objectives.adapter_epoch, "inline", run),
+        "backbone": train_part("backbone", backbone_losses, "backbone", run.share(0.4)),
+        "adapter": train_part("adapter", adapter_losses, "inline", run),
     }
     _write_tables(network, sids, vectors, draft)
     export.save_weights(draft, QUANTISER, quantiser)
@@ -120,7 +124,7 @@ def item_vectors(version: Version, reference: Version) -> Floats:
 
 def sid_sources(version: Version, settings: SidSettings, vectors: Floats) -> Floats:
     """What semantic IDs are made from. With no item text, that can only be ISDSRec's vectors."""
-    text = version.table(semantic.TABLE)
+    text = version.table(SEMANTIC)
     return text if settings.source == "text" and text.size else vectors
 
 

@@ -18,12 +18,10 @@ from segue.isdsrec.network import Isdsrec
 from segue.isdsrec.schedule import Schedule
 from segue_training.cases import Cases
 from segue_training.dataset import Dataset
-from segue_training.fit import Plan
+from segue_training.fit import ROUND, Plan
 from segue_training.settings import IsdsrecSettings
 from segue_training.softmax import sampled_cross_entropy, table_cross_entropy
 
-ROUND = 256
-"""Sampled sets of items are rounded up to a multiple of this, so that their shapes recur."""
 NOISE_ROWS = 1 << 15
 
 

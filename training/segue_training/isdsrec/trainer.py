@@ -7,7 +7,7 @@ import torch
 
 from segue import similar
 from segue.arrays import Floats
-from segue.bundle import Version
+from segue.bundle import SEMANTIC, Version
 from segue.index import ExactIndex
 from segue.isdsrec.config import IsdsrecConfig, TimeScales, TrainedIsdsrec
 from segue.isdsrec.graphs import WEIGHTS, graphs, load_network
@@ -27,7 +27,7 @@ from segue_training.warm_start import old_rows, take_rows
 
 
 def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: Draft) -> ModelEntry:
-    own, text = settings.isdsrec, so_far.table(semantic.TABLE)
+    own, text = settings.isdsrec, so_far.table(SEMANTIC)
     config = narrow(own, IsdsrecConfig)
     steps = sorted({min(step, config.steps) for step in own.inference_steps})
     trained = TrainedIsdsrec(
@@ -68,7 +68,7 @@ def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: D
 
 
 def refresh(old: Version, so_far: Version, draft: Draft) -> None:
-    _write_tables(load_network(old), so_far.table(semantic.TABLE), draft)
+    _write_tables(load_network(old), so_far.table(SEMANTIC), draft)
 
 
 def _carry_over(network: Isdsrec, data: Dataset, live: Version) -> TimeScales:
