@@ -1,0 +1,67 @@
+"""One small shop and one bundle trained on it, shared by all tests. Treat both as read-only."""
+
+import os
+import re
+
+import pytest
+from hypothesis import settings
+
+# The models here are tiny, so more threads would only wait for each other.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SEGUE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def shop(tmp_path_factory):
+    from segue_training.demo_shop import write_shop
+
+    return write_shop(tmp_path_factory.mktemp("shop"), users=700)
+
+
+@pytest.fixture(scope="session")
+def bundle(shop, tmp_path_factory):
+    from tiny import train_tiny
+
+    out = tmp_path_factory.mktemp("bundle")
+    train_tiny(shop.log, out, shop.items)
+    return out
+
+
+@pytest.fixture(scope="session")
+def recommender(bundle):
+    from segue import Recommender
+
+    return Recommender.load(bundle)
+
+
+@pytest.fixture
+def without_onnx(monkeypatch):
+    """Train and load on the torch runtime, as exporting is most of a tiny run's time."""
+    from segue.runtimes import open_runtime
+    from segue_training import export, validation
+
+    monkeypatch.setattr(export, "export_graphs", lambda draft, graphs: None)
+    monkeypatch.setattr(export, "SECONDS", 0)
+    monkeypatch.setattr(
+        validation, "open_runtime", lambda version, threads: open_runtime(version, runtime="torch")
+    )
+
+
+@pytest.fixture(scope="session")
+def encoder(shop, tmp_path_factory):
+    """A real sentence-transformers model that needs no download: the shop's words as a bag."""
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer.modules import BoW
+
+    words = sorted(set(re.findall("[a-z]+", shop.items.read_text().lower())))
+    folder = tmp_path_factory.mktemp("encoder")
+    SentenceTransformer(modules=[BoW(words)]).save(str(folder), create_model_card=False)
+    return str(folder)
