@@ -15,7 +15,11 @@ import time
 from pathlib import Path
 
 SEGUE = [sys.executable, "-c", "from segue_service.cli import main; main()"]
-LAYOUTS = [("interactions.csv.gz", "items.csv.gz"), ("ratings.csv", "movies.csv")]
+LAYOUTS = [
+    ("interactions.csv.gz", "items.csv.gz"),
+    ("ratings.csv", "movies.csv"),
+    ("events.parquet", "items.parquet"),
+]
 
 
 def segue(*arguments):

@@ -56,7 +56,8 @@ def copy_live_version(bundle: Path, folder: str) -> Path:
 
 def message(path: str, body: object = None, method: str = "POST") -> bytes:
     content = b"" if body is None else orjson.dumps(body)
-    head = f"{method} {path} HTTP/1.1\r\nhost: segue\r\ncontent-length: {len(content)}\r\n\r\n"
+    head = f"{method} {path} HTTP/1.1\r\nhost: segue\r\ncontent-type: application/json\r\n"
+    head += f"content-length: {len(content)}\r\n\r\n"
     return head.encode() + content
 
 
@@ -140,8 +141,11 @@ class Callers:
         for rate, seconds in phases:
             tasks = []
             for due in np.arange(started, started + seconds, 1 / rate).tolist():
-                if (wait := due - time.perf_counter()) > 0 or len(tasks) % 16 == 0:
-                    await asyncio.sleep(max(wait, 0.001) if wait > 0 else 0)
+                if len(tasks) % 16 == 0:
+                    await asyncio.sleep(0)
+                # Timers are a millisecond late, which is longer than many replies take.
+                while (wait := due - time.perf_counter()) > 0:
+                    await asyncio.sleep(wait - 0.002)
                 tasks.append(asyncio.create_task(self.send(next(endless), due)))
             sent.append((tasks, started, started := started + seconds))
         return [Run([await task for task in tasks], *span) for tasks, *span in sent]

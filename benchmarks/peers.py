@@ -1,7 +1,8 @@
-"""What serving.py measures Segue against. Each is a factory for `uvicorn --factory`."""
+"""What serving.py measures Segue against: two factories for uvicorn, and as a script, mosec."""
 
 import os
 
+import mosec
 import numpy as np
 from fastapi import FastAPI
 from pydantic import BaseModel
@@ -29,7 +30,26 @@ def empty():
 
 
 def eager():
-    """The bundle's own ISDSRec network, in eager torch behind a plain route."""
+    app, answer = FastAPI(), in_eager_torch()
+
+    @app.post("/recommend")
+    def recommend(body: Body):
+        return answer([body])[0]
+
+    return app
+
+
+class Batched(mosec.Worker):
+    def __init__(self):
+        super().__init__()
+        self._answer = in_eager_torch()
+
+    def forward(self, bodies):
+        return self._answer([Body.model_validate(body) for body in bodies])
+
+
+def in_eager_torch():
+    """From bodies to replies, by the bundle's own ISDSRec network and Segue's own features."""
     import torch
 
     from segue.bundle import Bundle
@@ -46,15 +66,21 @@ def eager():
     trained = TrainedIsdsrec.model_validate(version.manifest.models["isdsrec"].config)
     graph = load(version)["isdsrec/one_pass"]
     scorer = IsdsrecScorer(trained, trained.step, table, graph, ExactIndex(table))
-    app = FastAPI()
 
-    @app.post("/recommend")
-    def recommend(body: Body):
+    def query(body):
         items = catalog.lookup(event.item_id for event in body.history)
         times = np.array([event.timestamp for event in body.history], float)
-        query = Query(History(items, times, np.zeros_like(items)), body.k, Allowed(items))
-        [ranked] = scorer.rank([query])
+        return Query(History(items, times, np.zeros_like(items)), body.k, Allowed(items))
+
+    def reply(ranked):
         pairs = zip(ranked.items.tolist(), ranked.scores.tolist(), strict=True)
         return {"items": [{"item_id": catalog.ids[item], "score": score} for item, score in pairs]}
 
-    return app
+    return lambda bodies: list(map(reply, scorer.rank(list(map(query, bodies)))))
+
+
+if __name__ == "__main__":
+    server = mosec.Server()
+    # 1 ms is the shortest wait for a batch that mosec takes.
+    server.append_worker(Batched, max_batch_size=64, max_wait_time=1, route="/recommend")
+    server.run()

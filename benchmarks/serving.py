@@ -1,108 +1,140 @@
-"""Segue over HTTP, beside an empty FastAPI route and the same network in eager torch.
+"""Segue over HTTP in each model and mode, beside an empty FastAPI route and three peers.
 
-All take turns within one run, on the same histories. The servers share one core, and wrk has
+All take turns within one run, on the same histories. The servers share one core, and the load has
 another to itself. Segue runs with its defaults: metrics and the access log are on.
 """
 
+import asyncio
 import contextlib
 import os
-import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
 import httpx
-import orjson
-from load import arguments, eventually, free_port, read_histories, resident_mb, serving
+import numpy as np
+import psutil
+from load import Callers, arguments, eventually, free_port, message, read_histories, serving
+from matplotlib.figure import Figure
+from wrk import LOAD_CORE, SERVER_CORE, Load, wrk
 
 from segue import Recommender
 
-SCRIPT = """
-local requests, at = {}, 0
-function init(args)
-  local headers = {["Content-Type"] = "application/json"}
-  for body in io.lines(args[1]) do
-    requests[#requests + 1] = wrk.format("POST", "/recommend", headers, body)
-  end
-end
-function request() at = at % #requests + 1; return requests[at] end
-function done(summary, latency)
-  local served = summary.requests - summary.errors.status
-  print(latency:percentile(50) / 1e3, latency:percentile(99) / 1e3, served / summary.duration * 1e6)
-end
-"""
+HERE = Path(__file__).parent
+SHARES = (0.25, 0.5, 0.75, 0.9)
+"""Of each server's own throughput, as fixed arrival rates."""
+ONE_PASS = "isdsrec:one_pass"
+DRAWN = (ONE_PASS, "blend", "epic:inline", "empty", "eager", "mosec", "sasrec")
+
+
+def uvicorn(python, factory):
+    quiet = ["--no-access-log", "--log-level", "error"]
+    return [python, "-m", "uvicorn", "--factory", factory, "--app-dir", HERE, *quiet]
 
 
 @contextlib.contextmanager
-def peer(name, bundle):
-    port = free_port()
-    command = [sys.executable, "-m", "uvicorn", "--factory", f"peers:{name}", "--port", str(port)]
-    command += ["--no-access-log", "--log-level", "error", "--app-dir", str(Path(__file__).parent)]
-    with subprocess.Popen(command, env=os.environ | {"BUNDLE": str(bundle)}) as process:
-        url = f"http://127.0.0.1:{port}"
+def peer(command, environment, body):
+    url = f"http://127.0.0.1:{(port := free_port())}"
 
-        def is_up():
-            with contextlib.suppress(httpx.TransportError):
-                return httpx.get(f"{url}/docs").is_success
+    def answers():
+        assert process.poll() is None, f"{command} ended"
+        with contextlib.suppress(httpx.TransportError):
+            return httpx.post(f"{url}/recommend", json=body, timeout=60).is_success
 
+    with subprocess.Popen([*command, "--port", str(port)], env=os.environ | environment) as process:
         try:
-            eventually(is_up)
-            yield url
+            eventually(answers)
+            yield url, process.pid
         finally:
             process.terminate()
 
 
-def wrk(url, bodies, connections, seconds, core):
-    """The median and p99 in milliseconds, and successful requests a second."""
-    command = ["taskset", "-c", str(core), "wrk", "-t1", f"-c{connections}", f"-d{seconds}s"]
-    command += ["-s", str(bodies.with_name("script.lua")), url, "--", str(bodies)]
-    return [float(word) for word in subprocess.check_output(command).splitlines()[-1].split()]
+def start_all(stack, options, bodies):
+    """Each name's URL, process and request bodies."""
+    began = time.monotonic()
+    segue = stack.enter_context(serving(options.bundle))
+    print(f"A worker was ready in {time.monotonic() - began:.1f} s.")
+    mosec = [sys.executable, HERE / "peers.py", "--address", "127.0.0.1", "--log-level", "error"]
+    commands = {name: uvicorn(sys.executable, f"peers:{name}") for name in ("empty", "eager")}
+    commands["mosec"] = [*mosec, "--timeout", "30000"]
+    if options.sasrec:
+        commands["sasrec"] = uvicorn(options.sasrec / "env/bin/python", "sasrec_peer:app")
+    environment = {"BUNDLE": str(options.bundle), "SASREC": str(options.sasrec)}
+    targets = {
+        name: (*stack.enter_context(peer(command, environment, bodies[0])), bodies)
+        for name, command in commands.items()
+    }
+    for choice in Recommender.load(options.bundle).roster.choices:
+        own = [body | choice._asdict() for body in bodies]
+        targets[str(choice)] = segue.url, segue.process.pid, own
+    return targets
+
+
+async def at_fixed_rates(url, bodies, capacity, seconds):
+    requests = [message("/recommend", body) for body in bodies]
+    with Callers(url) as callers:
+        runs = [(await callers.at_rates(requests, [(s * capacity, seconds)]))[0] for s in SHARES]
+    return [(run.rate, run.milliseconds(50), run.milliseconds(99)) for run in runs]
+
+
+def resident_mb(pid):
+    top = psutil.Process(pid)
+    return sum(each.memory_info().rss for each in [top, *top.children(recursive=True)]) / 2**20
+
+
+def draw(curves, path):
+    figure = Figure(figsize=(7, 3.8), layout="constrained")
+    axes = figure.subplots()
+    for name in filter(curves.__contains__, DRAWN):
+        rates, _, p99s = zip(*curves[name], strict=True)
+        axes.loglog(rates, p99s, "o-" if name in DRAWN[:3] else "x--", label=name)
+    axes.set(xlabel="requests a second, on one core", ylabel="p99, ms")
+    axes.grid(alpha=0.3)
+    figure.legend(loc="outside right upper", frameon=False)
+    figure.savefig(path, dpi=110, metadata={"Software": None})
 
 
 def main():
     parser = arguments(__doc__)
+    parser.add_argument("--sasrec", type=Path, help="the WORK folder of sasrec.py")
+    parser.add_argument("--chart", type=Path, help="a PNG of latency against load")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=int, default=2)
     options = parser.parse_args()
-    histories = read_histories(options.bundle, options.log).values()
-    choices = Recommender.load(options.bundle).roster.choices
-    load_core, server_core, *_ = sorted(os.sched_getaffinity(0))
-    os.sched_setaffinity(0, {server_core})
-
+    bodies = [{"history": h} for h in read_histories(options.bundle, options.log).values()]
+    os.sched_setaffinity(0, {SERVER_CORE})
     with contextlib.ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        (folder / "script.lua").write_text(SCRIPT)
-        began = time.monotonic()
-        segue = stack.enter_context(serving(options.bundle))
-        print(f"A worker was ready in {time.monotonic() - began:.1f} s.")
-        targets = {
-            name: (stack.enter_context(peer(name, options.bundle)), {})
-            for name in ("empty", "eager")
-        } | {str(choice): (segue.url, choice._asdict()) for choice in choices}
-        rounds = {name: [] for name in targets}
-        for _ in range(options.rounds):
-            for name, (url, fields) in targets.items():
-                lines = (orjson.dumps({"history": history} | fields) for history in histories)
-                (bodies := folder / "bodies").write_bytes(b"\n".join(lines))
-                median, p99, _ = wrk(url, bodies, 1, options.seconds, load_core)
-                rounds[name].append(
-                    (median, p99, wrk(url, bodies, 64, options.seconds, load_core)[2])
-                )
-                time.sleep(0.3)  # Lets the server finish what wrk left in its queue.
-        print(f"After every model had been under load, it held {resident_mb(segue):.0f} MB.")
-
-    figures = {
-        name: [*map(statistics.median, zip(*runs, strict=True))] for name, runs in rounds.items()
-    }
-    print("| | median, ms | p99, ms | ÷ empty | ÷ one_pass | requests/s at 64 | ÷ eager |")
-    for name, (median, p99, rate) in figures.items():
-        print(
-            f"| {name} | {median:.2f} | {p99:.2f} | {median / figures['empty'][0]:.1f} "
-            f"| {median / figures['isdsrec:one_pass'][0]:.2f} | {rate:,.0f} "
-            f"| {rate / figures['eager'][2]:.1f} |"
+        targets = start_all(stack, options, bodies)
+        os.sched_setaffinity(0, {LOAD_CORE})
+        rounds = [
+            [
+                [wrk(url, own, connections, options.seconds) for connections in (1, 64)]
+                for url, _, own in targets.values()
+            ]
+            for _ in range(options.rounds)
+        ]
+        alone, busy = (
+            {name: Load(*row) for name, row in zip(targets, side, strict=True)}
+            for side in np.median(rounds, axis=0).transpose(1, 0, 2)
         )
+        memory = {name: resident_mb(pid) for name, (_, pid, _) in targets.items()}
+        curves = {
+            name: asyncio.run(at_fixed_rates(url, own, busy[name].rate, options.seconds))
+            for name, (url, _, own) in targets.items()
+        }
+
+    print("| | median | p99 | ÷ empty | ÷ one_pass | requests/s | ÷ empty | at half | MB | wrk |")
+    for name, one in alone.items():
+        rate, (_, median, p99) = busy[name].rate, curves[name][SHARES.index(0.5)]
+        ratios = one.median / alone["empty"].median, one.median / alone[ONE_PASS].median
+        print(
+            f"| {name} | {one.median:.2f} | {one.p99:.2f} | {ratios[0]:.1f} | {ratios[1]:.2f} "
+            f"| {rate:,.0f} | {rate / busy['empty'].rate:.1%} | {median:.2f}, {p99:.2f} "
+            f"| {memory[name]:.0f} | {busy[name].busy:.0%} |"
+        )
+    if options.chart:
+        draw(curves, options.chart)
 
 
 if __name__ == "__main__":

@@ -49,7 +49,7 @@ def without_onnx(monkeypatch):
     from segue_training import export, validation
 
     monkeypatch.setattr(export, "export_graphs", lambda draft, graphs: None)
-    monkeypatch.setattr(export, "SECONDS", 0)
+    monkeypatch.setattr(export, "seconds", lambda items: 0)
     monkeypatch.setattr(
         validation, "open_runtime", lambda version, threads: open_runtime(version, runtime="torch")
     )

@@ -11,6 +11,11 @@ Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
 
 
+def rows_of(table: Floats, items: Ints) -> Floats:
+    """These items' vectors in 32 bits. A large catalog stores some of its tables in 16."""
+    return table.take(items, axis=0).astype(np.float32, copy=False)
+
+
 def ranges(starts: Ints, counts: Ints) -> Ints:
     """Join `arange(start, start + count)` for each pair."""
     before = counts.cumsum() - counts
@@ -20,3 +25,9 @@ def ranges(starts: Ints, counts: Ints) -> Ints:
 def owners(counts: Ints) -> Ints:
     """Give each element of consecutive groups, `counts` long, the number of its group."""
     return np.arange(len(counts)).repeat(counts)
+
+
+def places(groups: Ints) -> Ints:
+    """Each element's place within its group, for sorted group numbers."""
+    counts = np.bincount(groups)
+    return np.arange(len(groups)) - (counts.cumsum() - counts)[groups]

@@ -8,7 +8,6 @@ import numpy as np
 from segue import popular
 from segue.arrays import Floats, Ints, ranges
 from segue.bundle import Version
-from segue.index import best_allowed
 from segue.query import Modes, Query, Ranked, Scorer
 from segue.runtimes import Runtime
 
@@ -40,19 +39,22 @@ class Neighbours(NamedTuple):
 class FollowersScorer:
     """Ranks by follower count. Popularity breaks ties, and orders the items that never followed."""
 
-    def __init__(self, neighbours: Neighbours, popularity: Floats) -> None:
+    def __init__(self, neighbours: Neighbours, by_popularity: popular.PopularScorer) -> None:
         self._neighbours = neighbours
-        self._tie_breaks = popularity / popularity.max() * np.float32(1e-3)
+        self._popular = by_popularity
+        self._tie_break = np.float32(1e-3) / by_popularity.popularity.max()
 
     def rank(self, queries: Sequence[Query]) -> list[Ranked]:
-        ranked = []
-        for query in queries:
-            items, counts, _ = self._neighbours.of(query.history.items)
-            scores = self._tie_breaks.copy()
-            np.add.at(scores, items, counts[:, 0])
-            ranked.append(best_allowed(scores, query))
-        return ranked
+        return list(map(self._top, queries, self._popular.rank(queries)))
+
+    def _top(self, query: Query, most_popular: Ranked) -> Ranked:
+        near, counts, _ = self._neighbours.of(query.history.items)
+        items, columns = np.unique(np.append(near, most_popular.items), return_inverse=True)
+        scores = self._popular.popularity[items] * self._tie_break
+        np.add.at(scores, columns[: len(near)], counts[:, 0])
+        kept = query.allowed.keeps(items)
+        return Ranked.best(items[kept], scores[kept], query.k)
 
 
 def scorers(version: Version, runtime: Runtime, others: Mapping[str, Scorer]) -> Modes:
-    return {None: FollowersScorer(Neighbours.load(version), version.table(popular.TABLE))}
+    return {None: FollowersScorer(Neighbours.load(version), popular.find(others))}

@@ -8,6 +8,9 @@ import numpy as np
 
 from segue.arrays import Bools, Floats, Ints
 
+FIRST: Ints = np.zeros(1, np.int64)
+NO_LATER_RUN = np.array([2**62])
+
 
 def event_type_name(text: str) -> str:
     """One spelling for an event type, so that `Purchase` in a log is `purchase` in a request."""
@@ -50,7 +53,9 @@ class Timeline:
     def __init__(self, events: History) -> None:
         self.events = events
         # A run of one item reaches a model as its last event only.
-        self._run_ends = np.append((events.items[:-1] != events.items[1:]).nonzero()[0], 2**62)
+        self._run_ends = np.concatenate(
+            [(events.items[:-1] != events.items[1:]).nonzero()[0], NO_LATER_RUN]
+        )
 
     @classmethod
     def join(cls, histories: Sequence[History]) -> tuple[Self, Ints, Ints]:
@@ -91,6 +96,9 @@ class Timeline:
 
 def windows_by_length(histories: Sequence[History], length: int) -> Iterator[tuple[Ints, Windows]]:
     """Windows in groups of similar length, each with its rows in `histories`."""
+    if len(histories) == 1:  # The usual call of a quiet service, where every step counts.
+        yield FIRST, Timeline(histories[0]).windows(FIRST, FIRST + len(histories[0].items), length)
+        return
     timeline, starts, ends = Timeline.join(histories)
     for rows in similar_lengths(np.minimum(ends - starts, length)):
         yield rows, timeline.windows(starts[rows], ends[rows], length)
@@ -101,8 +109,6 @@ def similar_lengths(lengths: Ints, call_cost: int = 24) -> list[Ints]:
 
     A group is split wherever that saves more padded events than one more call costs.
     """
-    if len(lengths) == 1:
-        return [np.zeros(1, np.int64)]
     groups: list[Ints] = []
     waiting = [lengths.argsort(kind="stable")]
     while waiting:

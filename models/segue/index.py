@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from segue.arrays import Floats
-from segue.query import Query, Ranked
+from segue.query import Allowed, Query, Ranked
 
 SCORES_AT_ONCE = 1 << 22
 """Bounds the memory of a large batch on a large catalog."""
@@ -25,17 +25,17 @@ class ExactIndex:
         self._table = table
 
     def top(self, vectors: Floats, queries: Sequence[Query]) -> list[Ranked]:
-        step = max(8, SCORES_AT_ONCE // len(self._table))
+        step = max(16, SCORES_AT_ONCE // len(self._table))
         ranked: list[Ranked] = []
         for start in range(0, len(queries), step):
             scores = vectors[start : start + step] @ self._table.T
-            ranked += map(best_allowed, scores, queries[start : start + step])
+            rows = zip(scores, queries[start : start + step], strict=True)
+            ranked += [best_allowed(row, query.k, query.allowed) for row, query in rows]
         return ranked
 
 
-def best_allowed(scores: Floats, query: Query) -> Ranked:
-    """The query's top k, given a score for every item. Overwrites `scores`."""
-    allowed, k = query.allowed, query.k
+def best_allowed(scores: Floats, k: int, allowed: Allowed) -> Ranked:
+    """The best k allowed items, given a score for every item. Overwrites `scores`."""
     scores[allowed.excluded] = -np.inf
     if allowed.mask is not None:
         scores = np.where(allowed.mask, scores, -np.inf)
@@ -49,5 +49,4 @@ def best_allowed(scores: Floats, query: Query) -> Ranked:
         bests.partition(-k)
         floor = bests[-k]
     items = (scores >= floor if floor > -np.inf else scores > floor).nonzero()[0]
-    items = items[(-scores[items]).argsort(kind="stable")[:k]]
-    return Ranked(items, scores[items])
+    return Ranked.best(items, scores[items], k)

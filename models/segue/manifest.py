@@ -47,6 +47,7 @@ class Epoch(Record):
     loss: float
     validation: float | None
     seconds: float
+    examples: int
 
 
 class ModelEntry(Record):

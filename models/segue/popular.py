@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 
 from segue.arrays import Floats
 from segue.bundle import Version
-from segue.index import best_allowed
 from segue.query import Modes, Query, Ranked, Scorer
 from segue.runtimes import Runtime
 
@@ -13,10 +12,28 @@ TABLE = "popularity"
 
 class PopularScorer:
     def __init__(self, popularity: Floats) -> None:
-        self._popularity = popularity
+        self.popularity = popularity
+        self.order = (-popularity).argsort(kind="stable")
 
     def rank(self, queries: Sequence[Query]) -> list[Ranked]:
-        return [best_allowed(self._popularity.copy(), query) for query in queries]
+        return [self._top(query) for query in queries]
+
+    def _top(self, query: Query) -> Ranked:
+        """Reads only as far down the order as it takes to find k allowed items."""
+        depth = query.k + len(query.allowed.excluded)
+        while True:
+            items = self.order[:depth]
+            items = items[query.allowed.keeps(items)][: query.k]
+            if len(items) == query.k or depth >= len(self.order):
+                return Ranked(items, self.popularity[items])
+            depth *= 16
+
+
+def find(others: Mapping[str, Scorer]) -> PopularScorer:
+    """For the models that lean on popularity. Every bundle has it."""
+    scorer = others["popular"]
+    assert isinstance(scorer, PopularScorer)
+    return scorer
 
 
 def scorers(version: Version, runtime: Runtime, others: Mapping[str, Scorer]) -> Modes:

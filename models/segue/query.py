@@ -37,6 +37,9 @@ class Allowed:
         return mask
 
 
+EVERYTHING = Allowed(np.zeros(0, np.int64))
+
+
 @dataclass(frozen=True, slots=True)
 class Query:
     history: History
@@ -52,6 +55,12 @@ class Ranked:
     items: Ints
     scores: Floats
     explanation: Explanation | None = None
+
+    @classmethod
+    def best(cls, items: Ints, scores: Floats, k: int) -> "Ranked":
+        """The k of these items that score highest. Of equals, the one listed first."""
+        order = (-scores).argsort(kind="stable")[:k]
+        return cls(items[order], scores[order])
 
 
 class Scorer(Protocol):

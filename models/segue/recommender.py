@@ -17,7 +17,7 @@ from segue.bundle import RETIRED, Bundle, Version
 from segue.errors import RequestError, describe
 from segue.filters import Filters
 from segue.history import History
-from segue.query import Allowed, Query, Ranked, Scorer
+from segue.query import EVERYTHING, Allowed, Query, Ranked, Scorer
 from segue.quotas import Quotas
 from segue.recommendation import Recommendation, ScoredItem
 from segue.request import Event, Request, Rules, SimilarRequest
@@ -25,7 +25,7 @@ from segue.roster import POPULAR, SIMILAR, Choice, Roster
 from segue.runtimes import Runtime, open_runtime
 
 Entries = Iterable[str | int | Mapping[str, Any]]
-NOTHING: Ints = np.zeros(0, np.int64)
+NOTHING = EVERYTHING.excluded
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from segue.arrays import rows_of
 from segue.bundle import Version
 from segue.query import Query, Ranked
 from segue.runtimes import Runtime
@@ -14,8 +17,8 @@ class SimilarScorer:
 
     def __init__(self, version: Version, runtime: Runtime) -> None:
         self._directions = version.table(TABLE)
-        self._index = runtime.index(self._directions)
+        self._index = runtime.index(TABLE)
 
     def rank(self, queries: Sequence[Query]) -> list[Ranked]:
-        items = [query.history.items[-1] for query in queries]
-        return self._index.top(self._directions[items], queries)
+        items = np.array([query.history.items[-1] for query in queries])
+        return self._index.top(rows_of(self._directions, items), queries)

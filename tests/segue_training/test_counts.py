@@ -55,10 +55,11 @@ def test_popular_prefers_what_sells_now_to_what_sold_more_long_ago(tmp_path):
 def test_the_reranker_learns_which_evidence_to_trust_and_without_cases_is_isdsrec():
     rng = np.random.default_rng(0)
     gathered = [
-        Candidates(np.arange(20), rng.random((FEATURES, 20), np.float32), None) for _ in range(400)
+        Candidates(np.arange(20), rng.random((FEATURES, 20), np.float32), None)
+        for _ in range(1_000)
     ]
     targets = np.array([each.features[1].argmax() for each in gathered])
-    rerank = Reranker(fit_reranker(gathered[:300], targets[:300], seed=0))
-    assert np.mean([rerank(each, 1).items[0] for each in gathered[300:]] == targets[300:]) > 0.8
+    rerank = Reranker(fit_reranker(gathered[:800], targets[:800], seed=0))
+    assert np.mean([rerank(each, 1).items[0] for each in gathered[800:]] == targets[800:]) > 0.8
     unfitted = Reranker(fit_reranker([], targets[:0], seed=0))
     assert unfitted(gathered[0], 20).items.tolist() == np.argsort(-gathered[0].features[0]).tolist()

@@ -28,7 +28,9 @@ def weights(outcome):
     return {name: digest for name, digest in files.items() if name.endswith(".safetensors")}
 
 
-@pytest.mark.parametrize("changes", [{}, {"softmax_items": 8}, {"negatives": 10}], ids=str)
+@pytest.mark.parametrize(
+    "changes", [{}, {"softmax_items": 8, "sampled_items": 8}, {"negatives": 10}], ids=str
+)
 def test_isdsrec_finds_a_planted_pattern_that_popularity_cannot(tmp_path, changes):
     log = ring_log(tmp_path / "log.csv", users=300, items=300 if "softmax_items" in changes else 60)
     outcome = train_tiny(

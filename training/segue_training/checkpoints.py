@@ -1,7 +1,6 @@
 """What `--resume` goes on from: one file for each stage, replaced whole after each epoch."""
 
 import hashlib
-import io
 import shutil
 from pathlib import Path
 from typing import Any
@@ -33,10 +32,13 @@ def prepare(folder: Path, identity: str, resume: bool) -> bool:
 
 
 def save(folder: Path, stage: str, state: dict[str, Any]) -> None:
-    buffer = io.BytesIO()  # torch reports a full disk as a RuntimeError that doesn't name it.
-    torch.save(state, buffer)
     partial = folder / f"{stage}.partial"
-    partial.write_bytes(buffer.getbuffer())
+    with partial.open("wb") as file:
+        try:
+            torch.save(state, file)
+        except RuntimeError as error:
+            # torch hides a full disk behind an error of its own, which doesn't name it.
+            raise error.__context__ or error from None
     partial.replace(folder / f"{stage}.pt")
 
 

@@ -15,6 +15,11 @@ from segue_training.run import Run
 from segue_training.trainers import TRAINERS
 from segue_training.validation import serving_runtime
 
+LEAST_SECONDS = 5
+"""Even a run that is out of time validates for this long."""
+FEWEST_CASES = 100
+"""On fewer events, the choice and its figures would be mostly luck."""
+
 
 def choose_defaults(version: Version, data: Dataset, most: int, run: Run) -> Manifest:
     """The version's manifest, with its validation figures and what they chose."""
@@ -25,20 +30,23 @@ def choose_defaults(version: Version, data: Dataset, most: int, run: Run) -> Man
     recommender.set_unavailable(data.catalog.frame["item_id"].filter(~data.rankable))
     cases = data.validation.sample(most)
     found: dict[Choice, list[Floats]] = defaultdict(list)
-    done = 0
+    done, deadline = 0, max(run.deadline, run.clock() + LEAST_SECONDS)
     for chunk in cases.growing_chunks():
         for choice in recommender.roster.choices:
             lists = recommender.rank(chunk.histories(), CUTOFFS[-1], choice)
             found[choice].append(ranks(lists, chunk.targets))
         done += len(chunk)
         run.reporter.progress("validating", done / len(cases))
-        if not run.seconds_left():
+        if run.clock() > deadline:
             break
 
     figures = {
         choice: {name: float(gains.mean()) for name, gains in per_case(np.hstack(parts)).items()}
         for choice, parts in found.items()
     }
+    if done < min(FEWEST_CASES, len(cases)):
+        run.reporter.warn("--max-minutes left too little time to compare the models.")
+        return manifest
     # The sort is stable, so a tie goes to whichever is listed first.
     best_first = sorted(figures, key=lambda choice: -figures[choice]["ndcg@10"])
     modes = {choice.model: choice.mode for choice in reversed(best_first)}

@@ -13,8 +13,11 @@ from segue.publishing import Draft
 from segue.runtimes.modules import TorchGraph
 
 OPSET = 20
-SECONDS = 10
-"""About how long one model's export takes. A time limit keeps this much back for it."""
+
+
+def seconds(items: int) -> float:
+    """About how long writing one model takes. A time limit keeps this much back for it."""
+    return 10 + items / 15_000
 
 
 class _Positional(nn.Module):

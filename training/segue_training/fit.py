@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from segue.arrays import Floats, Ints
 from segue.errors import InputError
@@ -82,11 +83,12 @@ def fit(
     `losses` gives one epoch's, a batch at a time. Higher is better for `validate`; where it
     gives None, the last weights are kept.
     """
-    optimiser = _optimiser(module.to(run.device), settings)
+    optimisers = _optimisers(module.to(run.device), settings)
     state, best_weights = _State(), _copy(module)
     if saved := checkpoints.load(run.checkpoints, stage):
         module.load_state_dict(saved["weights"])
-        optimiser.load_state_dict(saved["optimiser"])
+        for optimiser, moments in zip(optimisers, saved["optimisers"], strict=True):
+            optimiser.load_state_dict(moments)
         state, best_weights = _State(**saved["state"]), saved["best_weights"]
         run.reporter.note(f"{stage}: resuming after epoch {len(state.curve)}")
 
@@ -109,7 +111,7 @@ def fit(
             left = max(run.seconds_left() - checking_seconds, 1e-9)
             by_time = (1 - state.progress) * spent / (spent + left)
             stride = max(by_time, 1 / (plan.epochs * plan.steps_per_epoch))
-            _step(module, optimiser, loss, settings, min(state.progress + stride / 2, 1))
+            _step(optimisers, loss, settings, min(state.progress + stride / 2, 1))
             state.progress = 1.0 if state.progress + stride > 1 - 1e-7 else state.progress + stride
             epoch_losses.append(loss.item())
             run.reporter.progress(stage, state.progress)
@@ -125,9 +127,13 @@ def fit(
         if score is None or score >= state.best:
             state.best, state.epochs_since_best = -math.inf if score is None else score, 0
             best_weights = _copy(module)
-        state.curve.append({"loss": mean_loss, "validation": score, "seconds": run.clock() - began})
+        cost = {"seconds": run.clock() - began, "examples": len(epoch_losses) * plan.batch_size}
+        state.curve.append({"loss": mean_loss, "validation": score, **cost})
         weights = {"weights": module.state_dict(), "best_weights": best_weights}
-        progress = {"optimiser": optimiser.state_dict(), "state": asdict(state)}
+        progress = {
+            "optimisers": [each.state_dict() for each in optimisers],
+            "state": asdict(state),
+        }
         checkpoints.save(run.checkpoints, stage, weights | progress)
         checking_seconds = run.clock() - checking_began
         run.reporter.note(_describe(stage, state, plan))
@@ -149,29 +155,29 @@ def learning_rate(settings: FitSettings, progress: float) -> float:
     return settings.learning_rate * (1 + math.cos(math.pi * fallen)) / 2
 
 
-def _optimiser(module: nn.Module, settings: FitSettings) -> torch.optim.Optimizer:
-    kind = torch.optim.AdamW if settings.optimiser == "adamw" else torch.optim.Adam
-    trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
+def _optimisers(module: nn.Module, settings: FitSettings) -> list[Optimizer]:
+    """One for the dense weights, and one that steps only the rows used of any sparse embedding."""
+    sparse = {m.weight for m in module.modules() if isinstance(m, nn.Embedding) and m.sparse}
+    dense = [p for p in module.parameters() if p.requires_grad and p not in sparse]
     groups = [
-        {"params": [p for p in trained if p.ndim >= 2], "weight_decay": settings.weight_decay},
-        {"params": [p for p in trained if p.ndim < 2], "weight_decay": 0.0},
+        {"params": [p for p in dense if p.ndim >= 2], "weight_decay": settings.weight_decay},
+        {"params": [p for p in dense if p.ndim < 2], "weight_decay": 0.0},
     ]
-    return kind(groups, fused=True)
+    kind = torch.optim.AdamW if settings.optimiser == "adamw" else torch.optim.Adam
+    return [kind(groups, fused=True), *(torch.optim.SparseAdam([table]) for table in sparse)]
 
 
 def _step(
-    module: nn.Module,
-    optimiser: torch.optim.Optimizer,
-    loss: Tensor,
-    settings: FitSettings,
-    progress: float,
+    optimisers: list[Optimizer], loss: Tensor, settings: FitSettings, progress: float
 ) -> None:
-    for group in optimiser.param_groups:
-        group["lr"] = learning_rate(settings, progress)
     loss.backward()
-    nn.utils.clip_grad_norm_(module.parameters(), settings.max_gradient_norm, foreach=True)
-    optimiser.step()
-    optimiser.zero_grad()
+    dense = [p for group in optimisers[0].param_groups for p in group["params"]]
+    nn.utils.clip_grad_norm_(dense, settings.max_gradient_norm, foreach=True)
+    for optimiser in optimisers:
+        for group in optimiser.param_groups:
+            group["lr"] = learning_rate(settings, progress)
+        optimiser.step()
+        optimiser.zero_grad()
 
 
 def _copy(module: nn.Module) -> dict[str, Tensor]:

@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
-from segue.arrays import Ints
+from segue.arrays import Ints, places
 from segue.bundle import Version
 from segue.followers import WINDOW, Neighbours
 from segue.manifest import ModelEntry
@@ -15,6 +15,8 @@ from segue_training.run import Run
 from segue_training.settings import Settings
 
 MOST_NEIGHBOURS = 200
+MOST_PAIRS = 16_000_000
+"""A log with more keeps fewer for each item, so that a worker's tables stay small."""
 PAIRS_AT_ONCE = 8_000_000
 
 
@@ -23,7 +25,8 @@ def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: D
     # A large log is counted for one range of items at a time.
     parts = 1 + 2 * WINDOW * len(items) // PAIRS_AT_ONCE
     bounds = [0, *np.quantile(items, np.arange(1, parts) / parts, method="lower"), size]
-    pairs = pl.concat(_count(data, items, *span) for span in pairwise(bounds))
+    spans = list(pairwise(bounds))
+    pairs = pl.concat(_count(data, items, *span, MOST_PAIRS // len(spans)) for span in spans)
     neighbours = Neighbours(
         offsets=pairs["item"].to_numpy().searchsorted(np.arange(size + 1)),
         items=pairs["neighbour"].to_numpy().astype(np.int32),
@@ -40,20 +43,25 @@ def refresh(old: Version, so_far: Version, draft: Draft) -> None:
     draft.save("followers/offsets", np.pad(offsets, (0, added), "edge"))
 
 
-def _count(data: Dataset, items: Ints, low: int, high: int) -> pl.DataFrame:
+def _count(data: Dataset, items: Ints, low: int, high: int, most: int) -> pl.DataFrame:
     """The most counted neighbours of the items `low:high`, in the order of the items."""
     own = ((items >= low) & (items < high)).nonzero()[0]
-    frames = []
+    keys, distances, weights = [], [], []
     for distance in (*range(1, WINDOW + 1), *range(-WINDOW, 0)):
         here = own[(own + distance >= 0) & (own + distance < len(items))]
         here = here[data.event_users[here] == data.event_users[here + distance]]
-        weights = data.event_weights[here] / abs(distance)
-        sides = {"after": weights * (distance > 0), "before": weights * (distance < 0)}
-        frames.append(
-            pl.DataFrame({"item": items[here], "neighbour": items[here + distance]} | sides)
-        )
-    # Rounded, as a sum's last bits depend on how threads split it.
-    pairs = pl.concat(frames).group_by("item", "neighbour").agg(pl.all().sum().round(4))
-    strength = pl.col("after") + pl.col("before") / 2
+        keys.append(items[here] * len(data.catalog) + items[here + distance])
+        distances.append(np.full(len(here), distance, np.int8))
+        weights.append(data.event_weights[here] / abs(distance))
+    distinct, pair = np.unique(np.concatenate(keys), return_inverse=True)
+    sides = 2 * pair + (np.concatenate(distances) < 0)
+    counts = np.bincount(sides, np.concatenate(weights), 2 * len(distinct)).astype(float)
+    after, before = counts.reshape(-1, 2).T
+    item, neighbour = np.divmod(distinct, len(data.catalog))
+    pairs = pl.DataFrame({"item": item, "neighbour": neighbour, "after": after, "before": before})
+    # Rounded, so that equal counts stay equal, and in the order of their neighbours.
+    strength = (pl.col("after") + pl.col("before") / 2).round(4)
     pairs = pairs.sort("item", -strength, "neighbour")
-    return pairs.filter(pl.int_range(pl.len()).over("item") < MOST_NEIGHBOURS)
+    place = places(pairs["item"].to_numpy())
+    each = np.bincount(place).cumsum().searchsorted(most, "right")
+    return pairs.filter(place < np.clip(each, 1, MOST_NEIGHBOURS))

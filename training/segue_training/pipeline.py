@@ -20,6 +20,7 @@ from segue_training import checkpoints, export, semantic, warm_start
 from segue_training.dataset import Dataset, build_dataset
 from segue_training.defaults import choose_defaults
 from segue_training.gate import Judgement, check_retraining
+from segue_training.memory import check_memory
 from segue_training.release import Outcome, judge, release
 from segue_training.run import Reporter, Run, find_device, has_fast_bfloat16, release_memory
 from segue_training.settings import Settings
@@ -65,6 +66,9 @@ def train(
     holdout = Holdout(
         kind=settings.holdout, seed=settings.seed, target_events=settings.target_events, after=after
     )
+    catalog_size = max(len(log.item_ids), len(items.frame) if items else 0)
+    has_text = settings.encoder != "none" and bool(items and items.text_columns)
+    check_memory(len(log.items), catalog_size, has_text, settings)
     data = build_dataset(log, items, holdout)
     if not len(data.validation):
         reporter.warn("No event is new enough to hold out, so there will be no figure.")
@@ -150,7 +154,7 @@ def _write_semantic_table(
         )
         reduction.save(draft)
         vectors = reduction(vectors)
-    draft.save(SEMANTIC, vectors)
+    draft.save(SEMANTIC, vectors.astype(settings.side_table_type(len(texts)), copy=False))
     return settings.encoder
 
 

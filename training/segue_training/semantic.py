@@ -47,7 +47,10 @@ class Reduction:
 
     def __call__(self, vectors: Floats) -> Floats:
         """Unit vectors. An item with no text keeps its row of zeros."""
-        return unit((vectors - self.mean) @ self.matrix * vectors.any(axis=1, keepdims=True))
+        reduced = vectors @ self.matrix
+        reduced -= self.mean @ self.matrix
+        reduced[~vectors.any(axis=1)] = 0
+        return unit(reduced)
 
 
 def unit(vectors: Floats) -> Floats:

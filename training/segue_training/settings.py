@@ -38,7 +38,10 @@ class IsdsrecSettings(FitSettings, IsdsrecConfig):
         None, ge=1, description="Uniform negatives for each example. Unset: the whole catalog."
     )
     softmax_items: int = Field(
-        20_000, ge=2, description="In a larger catalog, each batch samples about this many items."
+        20_000, ge=2, description="The largest catalog that each batch's softmax covers whole."
+    )
+    sampled_items: int = Field(
+        8_000, ge=2, description="In a larger one, each batch samples about this many items."
     )
     mask_seen: bool | None = Field(
         None, description="Keep a history's items out of its negatives. Unset: if repeats are rare."
@@ -129,12 +132,20 @@ class Settings(Record):
     target_events: tuple[EventType, ...] = Field((), description="The event types to predict.")
     seed: int = Field(0, ge=0, lt=2**32, description="Seeds the holdout and the training.")
     mixed_precision: bool = Field(True, description="Use bfloat16 where the hardware has it.")
+    check_memory: bool = Field(True, description="Refuse a run that is not expected to fit.")
     validation_cases: int = Field(5_000, ge=1, description="The most events that one check ranks.")
+    large_catalog: int = Field(
+        50_000, ge=1_000, description="From this many items: an index, and sparse ID updates."
+    )
     text: TextSettings = TextSettings()
     isdsrec: IsdsrecSettings = IsdsrecSettings()
     epic: EpicSettings = EpicSettings()
     blend: BlendSettings = BlendSettings()
     warm_start: WarmSettings = WarmSettings()
+
+    def side_table_type(self, items: int) -> str:
+        """For every table of vectors but ISDSRec's, which sets the scores that callers see."""
+        return "float16" if items >= self.large_catalog else "float32"
 
 
 def narrow(settings: Record, config: type[Config]) -> Config:

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from segue import popular
-from segue.arrays import Floats, Ints
+from segue.arrays import Floats, Ints, rows_of
 from segue.bundle import SEMANTIC, Version
 from segue.followers import WINDOW, Neighbours
 from segue.history import History
@@ -50,14 +49,14 @@ class Candidates(NamedTuple):
 
 
 class Evidence:
-    def __init__(self, version: Version, isdsrec: IsdsrecScorer) -> None:
+    def __init__(self, version: Version, isdsrec: IsdsrecScorer, by_popularity: Ints) -> None:
         self._isdsrec = isdsrec
         self._table = version.table(TABLE)
         self._text = version.table(SEMANTIC)
         self._neighbours = Neighbours.load(version)
         self._trends = version.table("blend/trends")
         self._trend_times = version.table("blend/trend_times")
-        self._popular = (-version.table(popular.TABLE)).argsort(kind="stable")[:FROM_POPULAR].copy()
+        self._popular = by_popularity[:FROM_POPULAR]
 
     def gather(self, queries: Sequence[Query], partner: Scorer | None) -> list[Candidates]:
         users, explanations = self._isdsrec.encode(queries)
@@ -114,7 +113,7 @@ class Evidence:
         period = self._trend_times.searchsorted(history.times[-1], "right")
         features[TREND] = self._trends[period].take(items) / TREND_SCALE
         features[EVENTS] = self._trends[-1].take(items) / TREND_SCALE
-        likeness = self._text[history.items[-2 * WINDOW :]] @ self._text.take(items, axis=0).T
+        likeness = rows_of(self._text, history.items[-2 * WINDOW :]) @ rows_of(self._text, items).T
         features[TEXT_LIKE_LAST] = likeness[-1]
         features[TEXT_LIKE_RECENT] = likeness[-WINDOW:].max(axis=0)
         features[TEXT_LIKE_ALL] = likeness.sum(axis=0) / len(likeness)

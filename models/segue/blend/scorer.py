@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from segue import popular
 from segue.arrays import Floats
 from segue.blend.evidence import Candidates, Evidence
 from segue.bundle import Version
@@ -35,8 +36,9 @@ class Reranker:
     def __call__(self, candidates: Candidates, k: int) -> Ranked:
         layer: Floats = self._first @ candidates.features
         scores = layer[0] + self._output @ np.maximum(layer[1:] + self._bias, 0)
-        best = (-scores).argsort(kind="stable")[:k]
-        return Ranked(candidates.items[best], scores[best], candidates.explanation)
+        ranked = Ranked.best(candidates.items, scores, k)
+        ranked.explanation = candidates.explanation
+        return ranked
 
 
 class BlendScorer:
@@ -51,7 +53,7 @@ class BlendScorer:
 def load_evidence(version: Version, others: Mapping[str, Scorer]) -> Evidence:
     isdsrec = others[BASE]
     assert isinstance(isdsrec, IsdsrecScorer)
-    return Evidence(version, isdsrec)
+    return Evidence(version, isdsrec, popular.find(others).order)
 
 
 def scorers(version: Version, runtime: Runtime, others: Mapping[str, Scorer]) -> Modes:

@@ -5,16 +5,17 @@ requests and beams. The ragged work between the calls is NumPy's.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from segue.arrays import Bools, Floats, Ints, owners
+from segue.arrays import Bools, Floats, Ints, owners, rows_of
 from segue.epic.config import MASK, POSITIONS, Mode, TrainedEpic
 from segue.epic.feasible import EACH_POSITION, FeasibleSets, Members, pack
+from segue.epic.leaders import Leaders
 from segue.history import Windows
-from segue.index import best_allowed
 from segue.query import Query, Ranked
 from segue.runtimes import Graph
 
@@ -48,8 +49,8 @@ class Search(NamedTuple):
     steps: list[Step]
     by_prior: list[Ranked]
     """Each request's best allowed items at the all-masked state."""
-    priors: list[Floats]
-    """Each request's G, for every item."""
+    all_masked: Floats
+    """[batch, 4, codes]: the backbone's log-probabilities at that state."""
 
 
 class Decoder:
@@ -62,13 +63,14 @@ class Decoder:
         graphs: Graphs,
     ) -> None:
         self._trained, self._config = trained, trained.decoder
-        self._sets, self._vectors, self._tuples = sets, vectors, tuples
+        self.sets, self._leaders = sets, Leaders(sets.sids, sets.codes)
+        self._vectors, self._tuples = partial(rows_of, vectors), partial(rows_of, tuples)
         self._graphs = graphs
 
     def search(self, windows: Windows, queries: Sequence[Query], mode: Mode) -> Search:
-        graphs, sets, batch = self._graphs, self._sets, len(queries)
+        graphs, sets, batch = self._graphs, self.sets, len(queries)
         sids = sets.sids[windows.items].astype(np.int64)
-        [memory] = graphs.encode(self._vectors[windows.items], sids, windows.mask)
+        [memory] = graphs.encode(self._vectors(windows.items), sids, windows.mask)
         history = () if mode == "backbone" else self._recent(windows)
 
         states = np.full((batch, 1, POSITIONS), MASK)
@@ -93,11 +95,10 @@ class Decoder:
 
     def _start(self, states: Ints, log_p: Floats, queries: Sequence[Query]) -> tuple[Search, Bools]:
         """The all-masked state, where every item is feasible, and the codes open to it."""
-        sets, most = self._sets, self._config.support
-        priors = [sets.all_masked_scores(row[0]) for row in log_p]
+        sets, most = self.sets, self._config.support
         best = [
-            best_allowed(prior, replace(query, k=max(query.k, most)))
-            for prior, query in zip(priors, queries, strict=True)
+            self._leaders.top(row[0], max(query.k, most), query.allowed)
+            for row, query in zip(log_p, queries, strict=True)
         ]
         members = Members(
             owners(np.array([len(ranked.items[:most]) for ranked in best])),
@@ -107,7 +108,7 @@ class Decoder:
         zeros = np.zeros((len(queries), 1), np.int64)
         step = Step(states, zeros.astype(np.float32), zeros, zeros + len(sets.sids), members)
         valid = np.array([[sets.open_codes(query.allowed)] for query in queries])
-        return Search([step], best, priors), valid
+        return Search([step], best, log_p[:, 0]), valid
 
     def _recent(self, windows: Windows) -> tuple[Floats, Floats, Bools]:
         """The adapter's view of the history, which every step shares."""
@@ -116,17 +117,17 @@ class Decoder:
         # The GRU's graph is unrolled, so it takes exactly K items.
         columns = np.minimum(np.arange(most), items.shape[1] - 1)
         present = np.arange(most) < mask.sum(axis=1, keepdims=True)
-        [summary] = self._graphs.summarise(self._tuples[items[:, columns]], present)
-        return summary, self._tuples[items], mask
+        [summary] = self._graphs.summarise(self._tuples(items[:, columns]), present)
+        return summary, self._tuples(items), mask
 
     def _guide(
         self, step: Step, hidden: Floats, log_p: Floats, history: Sequence[Floats | Bools]
     ) -> Floats:
         """Note the item posterior in `step`, and return the guided log-probabilities."""
         retained = step.members.best(self._config.support)
-        support = pack(retained, step.sizes, self._sets)
+        support = pack(retained, step.sizes, self.sets)
         log_posterior, log_p, step.gate, step.attention = self._graphs.guide(
-            hidden, log_p, step.states, *history, self._tuples[support.candidates], *support[1:]
+            hidden, log_p, step.states, *history, self._tuples(support.candidates), *support[1:]
         )
         step.posterior = retained._replace(scores=log_posterior[support.mask])
         return log_p
@@ -155,7 +156,7 @@ class Decoder:
     def _feasible(
         self, states: Ints, scores: Floats, log_p: Floats, queries: Sequence[Query]
     ) -> tuple[Members, Ints]:
-        members = self._sets.members(
+        members = self.sets.members(
             states.reshape(-1, POSITIONS), log_p.reshape(-1, *log_p.shape[2:])
         )
         sizes = np.bincount(members.beams, minlength=scores.size).reshape(scores.shape)

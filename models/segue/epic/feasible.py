@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from segue.arrays import Bools, Floats, Ints, owners, ranges
+from segue.arrays import Bools, Floats, Ints, owners, places, ranges
 from segue.epic.config import MASK, POSITIONS
 from segue.query import Allowed
 
@@ -28,10 +28,14 @@ class Members(NamedTuple):
 
     def best(self, most: int) -> "Members":
         """Each beam's `most` highest scores (Eq. 9)."""
-        if not len(self.beams) or np.bincount(self.beams).max() <= most:
+        counts = np.bincount(self.beams)
+        if counts.max(initial=0) <= most:
             return self
-        order = np.lexsort((-self.scores, self.beams))
-        return self.select(order[places(self.beams) < most])
+        ends, kept = counts.cumsum(), np.ones(len(self.beams), np.bool_)
+        for end, count in zip(ends[counts > most], counts[counts > most], strict=True):
+            own = slice(end - count, end)
+            kept[own][self.scores[own].argpartition(-most)[:-most]] = False
+        return self.select(kept)
 
 
 class FeasibleSets:
@@ -40,7 +44,7 @@ class FeasibleSets:
     def __init__(self, sids: Ints, codes: int) -> None:
         self.sids = sids
         self.codes = codes
-        self._columns = np.ascontiguousarray(sids.T, np.intp)
+        self._words = _words(sids)
         self._counts = self.code_counts(slice(None))
         self._items = sids.T.argsort(axis=1, kind="stable").ravel().astype(np.int32)
         self._starts = (self._counts.cumsum() - self._counts.ravel()).reshape(POSITIONS, codes)
@@ -55,31 +59,34 @@ class FeasibleSets:
         rarest, rows = counts.argmin(axis=1), np.arange(len(states))
         counts = counts[rows, rarest]
         items = self._items[ranges(self._starts[rarest, states[rows, rarest]], counts)]
-        beams, sids = owners(counts), self.sids[items]
+        beams = owners(counts)
         if is_open.sum() < (POSITIONS - 1) * len(states):
-            agree = ((sids == states[beams]) | is_open[beams]).all(axis=1)
-            beams, items, sids = beams[agree], items[agree], sids[agree]
+            differences = self._words.take(items) ^ _words(states).repeat(counts)
+            agree = (differences & _words(is_open - 1).repeat(counts)) == 0
+            beams, items = beams[agree], items[agree]
+        sids = self.sids.take(items, axis=0)
         open_only = (log_probabilities * is_open[:, :, None]).ravel()
         cells = (beams[:, None] * POSITIONS + EACH_POSITION) * self.codes + sids
         return Members(beams, items.astype(np.int64), open_only[cells] @ np.ones(POSITIONS, "f4"))
-
-    def all_masked_scores(self, log_probabilities: Floats) -> Floats:
-        """G, every item's summed log-probability, from one state's [4, codes]."""
-        scores = log_probabilities[0].take(self._columns[0])
-        for position in range(1, POSITIONS):
-            scores += log_probabilities[position].take(self._columns[position])
-        return scores
 
     def open_codes(self, allowed: Allowed) -> Bools:
         """[4, codes]: the codes that at least one allowed item has."""
         if allowed.mask is None:
             return self._counts > self.code_counts(np.unique(allowed.excluded))
-        return self.code_counts(allowed.as_mask(len(self.sids)).nonzero()[0]) > 0
+        mask = allowed.as_mask(len(self.sids))
+        if np.count_nonzero(mask) < len(mask) / 2:
+            return self.code_counts(mask.nonzero()[0]) > 0
+        return self._counts > self.code_counts((~mask).nonzero()[0])
 
     def code_counts(self, items: Ints | slice) -> Ints:
         """[4, codes]: how many of these items have each code."""
-        tokens = self._columns[:, items] + self.codes * EACH_POSITION[:, None]
+        tokens = self.sids[items] + self.codes * EACH_POSITION
         return np.bincount(tokens.ravel(), minlength=POSITIONS * self.codes).reshape(POSITIONS, -1)
+
+
+def _words(codes: Ints) -> Ints:
+    """Each row's four codes as one number, so that one comparison covers them all."""
+    return np.ascontiguousarray(codes, np.int16).view(np.int64)[:, 0]
 
 
 class Support(NamedTuple):
@@ -116,9 +123,3 @@ def pack(members: Members, sizes: Ints, sets: FeasibleSets, width: int = 1) -> S
         sets.sids.take(items.reshape(shape), axis=0).astype(np.int64),
         (np.log(np.maximum(sizes, 1)) / np.log(len(sets.sids))).astype(np.float32),
     )
-
-
-def places(groups: Ints) -> Ints:
-    """Each element's place within its group, for sorted group numbers."""
-    counts = np.bincount(groups)
-    return np.arange(len(groups)) - (counts.cumsum() - counts)[groups]

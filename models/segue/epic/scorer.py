@@ -11,6 +11,7 @@ from segue.epic.config import Mode, TrainedEpic
 from segue.epic.decoder import Decoder, Graphs, Search
 from segue.epic.explain import explain
 from segue.epic.feasible import FeasibleSets
+from segue.epic.leaders import all_masked_scores
 from segue.history import Timeline
 from segue.query import Modes, Query, Ranked, Scorer
 from segue.runtimes import Runtime
@@ -50,7 +51,8 @@ class EpicScorer:
         low, high = members.beams.searchsorted([request * width, (request + 1) * width])
         beams, items = members.beams[low:high] % width, members.items[low:high]
         scores = last.scores[request, beams] + members.scores[low:high]
-        scores += config.prior_weight * search.priors[request][items]
+        sids = self._decoder.sets.sids.take(items, axis=0)
+        scores += config.prior_weight * all_masked_scores(search.all_masked[request], sids)
 
         order = (-scores).argsort(kind="stable")
         if self._trained.resolve > 1:  # Beams that resolved other positions can share an item.

@@ -69,7 +69,7 @@ class IsdsrecScorer:
 def scorers(version: Version, runtime: Runtime, others: Mapping[str, Scorer]) -> Modes:
     trained = TrainedIsdsrec.model_validate(version.manifest.models["isdsrec"].config)
     table = version.table(TABLE)
-    index = runtime.index(table)
+    index = runtime.index(TABLE)
     return {
         mode: IsdsrecScorer(trained, step, table, runtime.graph(f"isdsrec/{mode}"), index)
         for mode, step in (("clean", 0), ("one_pass", trained.step))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from segue.arrays import Array, Floats
+from segue.arrays import Array
 from segue.bundle import Version
 from segue.errors import InputError, needs_extra
 from segue.index import Index
@@ -24,8 +24,8 @@ class Runtime(Protocol):
         """The version's graph of that name, as in `isdsrec/clean`."""
         ...
 
-    def index(self, table: Floats) -> Index:
-        """An index over an item table, on this runtime's device."""
+    def index(self, name: str) -> Index:
+        """An index over the version's item table of that name, on this runtime's device."""
         ...
 
 

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 import onnxruntime
 
-from segue.arrays import Array, Floats
+from segue.arrays import Array
 from segue.bundle import Version
+from segue.errors import needs_extra
 from segue.index import ExactIndex, Index
 from segue.runtimes import Graph
+from segue.runtimes.byte_index import GRAPH, ByteIndex, ByteTable
 from segue.runtimes.devices import full_as_memory_error
 
 
@@ -46,5 +48,14 @@ class OnnxRuntime:
 
         return run
 
-    def index(self, table: Floats) -> Index:
+    def index(self, name: str) -> Index:
+        """Whichever kind training chose for a table of this size."""
+        version, table = self._version, self._version.table(name)
+        if (path := version.path / f"{name}.faiss").exists():
+            with needs_extra("cpu"):
+                from segue.runtimes.cell_index import CellIndex
+            return CellIndex.open(table, path)
+        if (version.path / f"{name}.codes.npy").exists():
+            rounded = ByteTable(*(version.table(f"{name}.{part}") for part in ByteTable._fields))
+            return ByteIndex(table, rounded, self.graph(GRAPH))
         return ExactIndex(table)

@@ -61,7 +61,8 @@ class BoundOnnxRuntime:
     def graph(self, name: str) -> Graph:
         return self._load(self._version.file(f"{name}.onnx"))
 
-    def index(self, table: Floats) -> Index:
+    def index(self, name: str) -> Index:
+        table = self._version.table(name)
         with full_as_memory_error():
             resident = OrtValue.ortvalue_from_numpy(
                 np.ascontiguousarray(table, np.float32), self._device.kind, self._device.number

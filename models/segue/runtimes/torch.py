@@ -19,6 +19,7 @@ class TorchRuntime:
 
     def __init__(self, version: Version, device: Device, threads: int | None = None) -> None:
         self.device = device.name
+        self._version = version
         self._device = _cuda(device) if device.kind == "cuda" else torch.device("cpu")
         if threads:
             torch.set_num_threads(threads)
@@ -35,7 +36,9 @@ class TorchRuntime:
     def graph(self, name: str) -> Graph:
         return ReplayedGraph(self.modules[name], self._stage)
 
-    def index(self, table: Floats) -> Index:
+    def index(self, name: str) -> Index:
+        table = self._version.table(name)
+
         def send(array: Array, dtype: torch.dtype | None = None) -> torch.Tensor:
             return torch.tensor(array, dtype=dtype, device=self._device)
 

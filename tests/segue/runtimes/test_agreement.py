@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from segue import Recommender
+from segue.bundle import Version
 from segue.query import Allowed, Query
 from segue.runtimes import device_index
 
@@ -57,7 +58,8 @@ def test_search_equals_a_sort_of_the_allowed_items(runtime, monkeypatch, scores_
         )
         for _ in vectors
     ]
-    found = runtime.index(table).top(vectors, queries)
+    monkeypatch.setattr(Version, "table", lambda version, name: table)
+    found = runtime.index("made-up").top(vectors, queries)
     for vector, query, ranked in zip(vectors, queries, found, strict=True):
         allowed = query.allowed.as_mask(50)
         best = [item for item in np.argsort(-table @ vector) if allowed[item]][: query.k]

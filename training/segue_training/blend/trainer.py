@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from segue.arrays import Floats
+from segue.arrays import Array, Floats
 from segue.blend.evidence import TREND_SCALE, Candidates, Evidence
 from segue.blend.scorer import Reranker, load_evidence
 from segue.bundle import Version
@@ -87,14 +87,21 @@ def _write_trends(data: Dataset, draft: Draft) -> None:
     """
     items, times, _ = data.events()
     size, weights = len(data.catalog), data.event_weights
-    rows, edges = [np.zeros(size)], np.zeros(0)
+    trend, edges = np.zeros(size), np.zeros(0)
+    rows = [_as_bytes(trend)]
     if life := half_life(times):
         edges = np.unique(np.quantile(times, np.arange(1, PERIODS + 1) / PERIODS - 1e-3))
-        periods = np.minimum(edges.searchsorted(times), len(edges) - 1)
+        periods = np.minimum(edges.searchsorted(times), len(edges) - 1).astype(np.uint8)
         weights = weights * 0.5 ** (np.maximum(edges[periods] - times, 0) / life)
-        for period, elapsed in enumerate(np.diff(edges, prepend=edges[0])):
-            fresh = np.bincount(items[periods == period], weights[periods == period], size)
-            rows.append((rows[-1] * 0.5 ** (elapsed / life) + fresh).astype(np.float32))
-    steps = [np.minimum(np.log1p(row) * TREND_SCALE, 255).round() for row in (*rows, data.counts())]
-    draft.save("blend/trends", np.array([row.astype(np.uint8) for row in steps]))
+        ends = np.bincount(periods, minlength=len(edges)).cumsum()
+        by_period = np.split(periods.argsort(kind="stable"), ends[:-1])
+        for events, elapsed in zip(by_period, np.diff(edges, prepend=edges[0]), strict=True):
+            fresh = np.bincount(items[events], weights[events], size)
+            trend = trend * 0.5 ** (elapsed / life) + fresh
+            rows.append(_as_bytes(trend))
+    draft.save("blend/trends", np.array([*rows, _as_bytes(data.counts())]))
     draft.save("blend/trend_times", edges)
+
+
+def _as_bytes(counts: Floats) -> Array:
+    return np.minimum(np.log1p(counts) * TREND_SCALE, 255).round().astype(np.uint8)

@@ -9,10 +9,11 @@ from torch.nn import functional as F
 
 from segue.arrays import Bools, Floats, Ints, owners
 from segue.epic.config import MASK
-from segue.epic.feasible import FeasibleSets, Members, pack
+from segue.epic.feasible import Members, pack
 from segue.epic.graphs import Epic
 from segue.history import Windows
 from segue.layers import mask_bias
+from segue.query import EVERYTHING
 from segue_training.epic.lessons import mask_states
 from segue_training.epic.material import Batch, Material, surprise, token_loss
 from segue_training.fit import ROUND, Plan
@@ -35,7 +36,7 @@ def _batch_loss(
     targets = sets.sids[lessons.draw(rows, lessons.weights(rows, settings.distillation), 1, rng)]
     states = mask_states(targets, network.trained.resolve, rng)
     hidden, logits = _propose(network, material, batch, tensor(states))
-    members, sizes = _supports(sets, states[:, 0], logits[:, 0].log_softmax(-1).cpu().numpy(), most)
+    members, sizes = _supports(material, states[:, 0], logits[:, 0].log_softmax(-1).cpu().numpy())
 
     items, present = _recent_items([windows for _, windows in batch], settings.recent)
     if settings.other_history:
@@ -109,16 +110,17 @@ def _encodings(network: Epic, material: Material, items: Ints) -> Callable[[Ints
     return lambda wanted: F.embedding(material.tensor(row_of[wanted]), table)
 
 
-def _supports(sets: FeasibleSets, states: Ints, log_p: Floats, most: int) -> tuple[Members, Ints]:
+def _supports(material: Material, states: Ints, log_p: Floats) -> tuple[Members, Ints]:
     """Each state's retained support, and the size of its whole feasible set."""
-    most = min(most, len(sets.sids))
+    sets = material.sets
+    most = min(material.settings.decoder.support, len(sets.sids))
     is_start = (states == MASK).all(axis=1)
     [starts], [others] = is_start.nonzero(), (~is_start).nonzero()
     members = sets.members(states[others], log_p[others])
     sizes = np.full(len(states), len(sets.sids))
     sizes[others] = np.bincount(members.beams, minlength=len(others))
     members = members.best(most)
-    leaders = [sets.all_masked_scores(log_p[row]).argpartition(-most)[-most:] for row in starts]
+    leaders = [material.leaders.top(log_p[row], most, EVERYTHING).items for row in starts]
     beams = np.concatenate([others[members.beams], starts.repeat(most)])
     order = beams.argsort(kind="stable")
     items = np.concatenate([members.items, *leaders])

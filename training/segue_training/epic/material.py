@@ -11,6 +11,7 @@ from segue.arrays import Floats, Ints
 from segue.epic.backbone import Backbone
 from segue.epic.config import MASK
 from segue.epic.feasible import FeasibleSets
+from segue.epic.leaders import Leaders
 from segue.history import Windows
 from segue_training.dataset import Dataset
 from segue_training.epic.lessons import Lessons
@@ -33,6 +34,7 @@ class Material:
     ) -> None:
         """`sets` and `vectors` cover the trained items only."""
         self.data, self.lessons, self.sets, self.settings = data, lessons, sets, settings
+        self.leaders = Leaders(sets.sids, sets.codes)
         self.tensor = partial(torch.as_tensor, device=device)
         self.sids = self.tensor(sets.sids.astype(np.int64))
         self.vectors = torch.tensor(vectors, device=device)

@@ -42,7 +42,7 @@ SUPPORT_FILL = 0.75
 
 def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: Draft) -> ModelEntry:
     own, count = settings.epic, data.summary.trained_items
-    run = run.share(1, 2 * export.SECONDS)
+    run = run.share(1, 2 * export.seconds(data.summary.items))
     vectors = item_vectors(so_far, so_far)
     sources = sid_sources(so_far, own.sids, vectors)
     warm = run.warm if run.warm and "epic" in run.warm.manifest.models else None
@@ -95,7 +95,7 @@ def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: D
         "backbone": train_part("backbone", backbone_losses, "backbone", run.share(0.4)),
         "adapter": train_part("adapter", adapter_losses, "inline", run),
     }
-    _write_tables(network, sids, vectors, draft)
+    _write_tables(network, sids, vectors, settings, draft)
     export.save_weights(draft, QUANTISER, quantiser)
     export.save_weights(draft, WEIGHTS, network)
     export.export_graphs(draft, graphs(network))
@@ -108,11 +108,12 @@ def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: D
 
 
 def refresh(old: Version, so_far: Version, draft: Draft) -> None:
-    settings = Settings.model_validate(old.manifest.training).epic.sids
+    settings = Settings.model_validate(old.manifest.training)
     vectors, kept = item_vectors(so_far, old), old.table(SIDS)
-    sources = sid_sources(so_far, settings, vectors)
-    sids, _ = assign(sources[len(kept) :], _load_quantiser(old, settings).distances, kept)
-    _write_tables(load_network(old), sids, vectors, draft)
+    sources = sid_sources(so_far, settings.epic.sids, vectors)
+    quantiser = _load_quantiser(old, settings.epic.sids)
+    sids, _ = assign(sources[len(kept) :], quantiser.distances, kept)
+    _write_tables(load_network(old), sids, vectors, settings, draft)
 
 
 def item_vectors(version: Version, reference: Version) -> Floats:
@@ -125,7 +126,7 @@ def item_vectors(version: Version, reference: Version) -> Floats:
 def sid_sources(version: Version, settings: SidSettings, vectors: Floats) -> Floats:
     """What semantic IDs are made from. With no item text, that can only be ISDSRec's vectors."""
     text = version.table(SEMANTIC)
-    return text if settings.source == "text" and text.size else vectors
+    return text.astype(np.float32) if settings.source == "text" and text.size else vectors
 
 
 @torch.inference_mode()
@@ -150,10 +151,13 @@ def _configure(settings: EpicSettings, items: int, codes: int, vector_dim: int) 
     )
 
 
-def _write_tables(network: Epic, sids: Ints, vectors: Floats, draft: Draft) -> None:
+def _write_tables(
+    network: Epic, sids: Ints, vectors: Floats, settings: Settings, draft: Draft
+) -> None:
+    stored = settings.side_table_type(len(sids))
     draft.save(SIDS, sids)
-    draft.save(VECTORS, vectors)
-    draft.save(TUPLES, tuple_table(network, sids, vectors))
+    draft.save(VECTORS, vectors.astype(stored))
+    draft.save(TUPLES, tuple_table(network, sids, vectors).astype(stored))
 
 
 def _keep_sids(

@@ -43,7 +43,7 @@ class Objective:
         self._semantic = torch.tensor(semantic[: len(counts)], device=device)
         # Rare items hide their ID most, so the row for unknown IDs comes to mean "a rare item".
         self._hides_id = settings.id_dropout / (settings.id_dropout + counts)
-        self._in_softmax = np.minimum(1, settings.softmax_items * counts**0.5 / (counts**0.5).sum())
+        self._in_softmax = np.minimum(1, settings.sampled_items * counts**0.5 / (counts**0.5).sum())
         self._samples = len(counts) > settings.softmax_items and not settings.negatives
         self._mask_seen = data.exclude_seen if settings.mask_seen is None else settings.mask_seen
         # Picking rows of a large Gaussian table is far cheaper than drawing new ones.
@@ -71,7 +71,7 @@ class Objective:
             items = np.pad(items, (0, -len(items) % ROUND))
         ids = np.where(rng.random(len(items)) < self._hides_id[items], len(chosen), items)
         semantic = self._semantic[tensor(items)] if self._samples else self._semantic
-        table = self._network.items(tensor(ids), semantic)
+        table = self._network.items(tensor(ids), semantic.float())
 
         vectors = F.embedding(tensor(row_of[read]), table.float()).split(
             [w.mask.size for w in groups]

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from segue import similar
-from segue.arrays import Floats
+from segue.arrays import Floats, rows_of
 from segue.bundle import SEMANTIC, Version
 from segue.index import ExactIndex
 from segue.isdsrec.config import IsdsrecConfig, TimeScales, TrainedIsdsrec
@@ -15,7 +15,7 @@ from segue.isdsrec.network import Isdsrec
 from segue.isdsrec.scorer import TABLE, IsdsrecScorer
 from segue.manifest import ModelEntry
 from segue.publishing import Draft
-from segue_training import export, semantic
+from segue_training import export, indexes, semantic
 from segue_training.dataset import Dataset
 from segue_training.fit import Plan, fit
 from segue_training.isdsrec.objective import Objective
@@ -43,32 +43,54 @@ def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: D
     if run.warm:
         trained = trained.model_copy(update={"scales": _carry_over(network, data, run.warm)})
     network.to(run.device)
+    network.items.ids.sparse = data.summary.trained_items >= settings.large_catalog
     objective = Objective(network, data, text, own, trained.scales, run.device)
     plan = Plan.of(own, data.weights.sum())
     validator = Validator(data, settings.validation_cases, run)
 
-    def validate(step: int = trained.step) -> float | None:
-        table, graph = item_table(network, text), graphs(network)["isdsrec/one_pass"]
-        return validator(IsdsrecScorer(trained, step, table, graph, ExactIndex(table)))
+    def scorer(table: Floats, step: int) -> IsdsrecScorer:
+        graph = graphs(network)["isdsrec/one_pass"]
+        return IsdsrecScorer(trained, step, table, graph, ExactIndex(table))
+
+    def validate() -> float | None:
+        return validator(scorer(item_table(network, text), trained.step))
 
     losses = partial(objective.epoch, plan)
-    curve = fit("isdsrec", network, losses, validate, plan, own, run.share(0.88, export.SECONDS))
+    stage = run.share(0.88, export.seconds(len(text)))
+    curve = fit("isdsrec", network, losses, validate, plan, own, stage)
+    table = item_table(network, text)
     if len(data.validation):
-        trained = trained.model_copy(update={"step": max(steps, key=lambda s: validate(s) or 0)})
+        best = max(steps, key=lambda step: validator(scorer(table, step)) or 0)
+        trained = trained.model_copy(update={"step": best})
 
-    _write_tables(network, text, draft)
+    facts: dict[str, float] = {
+        "parameters": sum(p.numel() for p in network.parameters()),
+        "step": trained.step,
+    }
+    tables = _write_tables(table, settings, draft)
+    if len(table) >= settings.large_catalog:
+        cases = data.examples.sample(indexes.TRIAL_VECTORS)
+        users, _ = scorer(table, trained.step).encode(data.queries(cases, 1))
+        searches = {"index": (TABLE, users), "similar": (similar.TABLE, table[cases.targets])}
+        for label, (name, trials) in searches.items():
+            found = indexes.write_cells(draft, name, tables[name], trials)
+            facts |= {f"{label}_{fact}": value for fact, value in found.items()}
+        run.reporter.note(f"isdsrec: the index has a recall@10 of {facts['index_recall@10']:.3f}")
+    else:
+        for name in tables:
+            indexes.write_bytes(draft, name, tables[name])
     export.save_weights(draft, WEIGHTS, network)
     export.export_graphs(draft, graphs(network))
     return ModelEntry(
-        config=trained.model_dump(),
-        default_mode="one_pass",
-        facts={"parameters": sum(p.numel() for p in network.parameters()), "step": trained.step},
-        curves={"isdsrec": curve},
+        config=trained.model_dump(), default_mode="one_pass", facts=facts, curves={"isdsrec": curve}
     )
 
 
 def refresh(old: Version, so_far: Version, draft: Draft) -> None:
-    _write_tables(load_network(old), so_far.table(SEMANTIC), draft)
+    table = item_table(load_network(old), so_far.table(SEMANTIC))
+    tables = _write_tables(table, Settings.model_validate(old.manifest.training), draft)
+    for name in tables:
+        indexes.refresh(old, draft, name, tables[name])
 
 
 def _carry_over(network: Isdsrec, data: Dataset, live: Version) -> TimeScales:
@@ -84,18 +106,20 @@ def _carry_over(network: Isdsrec, data: Dataset, live: Version) -> TimeScales:
     return old.scales
 
 
-def _write_tables(network: Isdsrec, text: Floats, draft: Draft) -> None:
-    table = item_table(network, text)
-    draft.save(TABLE, table)
-    draft.save(similar.TABLE, semantic.unit(table))
+def _write_tables(table: Floats, settings: Settings, draft: Draft) -> dict[str, Floats]:
+    directions = semantic.unit(table).astype(settings.side_table_type(len(table)), copy=False)
+    tables = {TABLE: table, similar.TABLE: directions}
+    for name in tables:
+        draft.save(name, tables[name])
+    return tables
 
 
 @torch.inference_mode()
 def item_table(network: Isdsrec, text: Floats) -> Floats:
     """Every item's fused vector. An item with no training event is known by its text alone."""
     device = network.noise.device
-    parts = []
+    table = np.empty((len(text), network.noise.shape[1]), np.float32)
     for items in torch.arange(len(text), device=device).split(65_536):
-        rows = torch.tensor(text[items.cpu().numpy()], device=device)
-        parts.append(network.items(items, rows).cpu().numpy())
-    return np.concatenate(parts)
+        at = items.cpu().numpy()
+        table[at] = network.items(items, torch.tensor(rows_of(text, at), device=device)).cpu()
+    return table
