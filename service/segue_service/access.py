@@ -10,7 +10,15 @@ from starlette.datastructures import Headers
 from segue_service.failures import Failure
 from segue_service.options import AccessOptions
 
-OPEN_ROUTES = {"/", "/docs", "/openapi.json", "/healthz", "/readyz", "/metrics"}
+OPEN_ROUTES = {
+    "/",
+    "/playground/{name}",
+    "/docs",
+    "/openapi.json",
+    "/healthz",
+    "/readyz",
+    "/metrics",
+}
 ADMIN_ROUTES = {"/users/{user_id}/history", "/items/availability"}
 """A route in neither set takes any key, so a new route is guarded from the start."""
 

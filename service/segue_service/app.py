@@ -5,7 +5,6 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.openapi.utils import get_openapi
 from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import JSONResponse, Response
@@ -15,29 +14,21 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from segue.recommendation import new_request_id
 from segue_service import logs, metrics
 from segue_service.access import OPEN_ROUTES, SECURITY_SCHEMES, Access, foreign_origin
-from segue_service.endpoints import Call, Endpoint, new_router
+from segue_service.endpoints import Call, Endpoint
 from segue_service.failures import Failure, as_failure
-from segue_service.routes import histories, items, recommend, status
+from segue_service.routes import histories, items, pages, recommend, status
 from segue_service.service import Service
 from segue_service.settings import ServeSettings
 
-pages = new_router("Pages")
 
-
-@pages.get("/", include_in_schema=False)
-@pages.get("/docs", include_in_schema=False)
-async def docs(call: Call) -> Response:
-    return get_swagger_ui_html(openapi_url="openapi.json", title="Segue")
-
-
-@pages.get("/openapi.json", include_in_schema=False)
+@pages.router.get("/openapi.json", include_in_schema=False)
 async def spec(call: Call) -> Response:
     return JSONResponse(openapi())
 
 
 ENDPOINTS = [
     route
-    for router in (recommend.router, histories.router, items.router, status.router, pages)
+    for router in (recommend.router, histories.router, items.router, status.router, pages.router)
     for route in router.routes
     if isinstance(route, Endpoint)
 ]

@@ -6,36 +6,29 @@ from time import perf_counter
 
 from threadpoolctl import threadpool_limits
 
-from segue.bundle import Bundle
 from segue.errors import BundleError, InputError, RequestError
 from segue.recommendation import Recommendation
 from segue.recommender import Job, Recommender
 from segue.request import Request, SimilarRequest
 from segue.roster import Choice
-from segue_service.cores import share_of_cores
 from segue_service.settings import ServeSettings
 
 Answer = Recommendation | Exception
 
 LEARNING_RATE = 0.2
-LARGE_CATALOG = 100_000
-"""Below this a model's threads spend longer meeting than working, above all on a busy machine."""
 
 
 class Engine:
     def __init__(self, settings: ServeSettings, version: str | None) -> None:
-        manifest = Bundle(settings.bundle).peek(version).manifest
-        is_large = manifest.data.items >= LARGE_CATALOG
-        threads = settings.threads or (share_of_cores(settings.workers) if is_large else 1)
         self.recommender = Recommender.load(
             settings.bundle,
-            version=manifest.version,
+            version=version,
             device=settings.device,
             runtime=settings.runtime,
-            threads=threads,
+            threads=settings.threads,
         )
-        threadpool_limits(threads)
-        self.version = manifest.version
+        threadpool_limits(settings.threads)
+        self.version = self.recommender.manifest.version
         if settings.default_model:
             try:
                 self.recommender.roster.choose(settings.default_model)
@@ -71,6 +64,7 @@ class Engine:
 
     def _warm_up(self) -> dict[Choice, float]:
         """Try every model on a few requests, and give the least that a unit took with each."""
+        self.recommender.search("", 1)
         least: dict[Choice, float] = {}
         for job in self._trial_jobs():
             started = perf_counter()

@@ -54,12 +54,7 @@ class ServerOptions(BaseModel):
     host: str = Field(default="127.0.0.1", min_length=1, description="The address to listen on.")
     port: int = Field(default=8000, ge=0, le=65_535, description="The port to listen on.")
     workers: int = Field(default=1, ge=1, le=256, description="How many processes answer.")
-    threads: int | None = Field(
-        default=None,
-        ge=1,
-        le=256,
-        description="For each worker. Default: 1, or its share of the cores for a large catalog.",
-    )
+    threads: int = Field(default=1, ge=1, le=256, description="For each worker's models.")
     device: str = Field(default="cpu", description="cpu, cuda or cuda:N.")
     runtime: str = Field(default="onnx", description="onnx or torch.")
     default_model: str | None = Field(
@@ -77,4 +72,5 @@ class ServerOptions(BaseModel):
     drain_seconds: int = Field(
         default=0, ge=0, le=3_600, description="Go on taking requests this long after SIGTERM."
     )
+    no_playground: bool = Field(default=False, description="Serve no playground at /.")
     no_access_log: bool = Field(default=False, description="Write no log line for each request.")

@@ -29,7 +29,7 @@ GRACE_SECONDS = 25
 
 def serve(settings: ServeSettings) -> None:
     """Serve until SIGTERM or SIGINT. Raises `SegueError` if the service can't start."""
-    threads = settings.threads or share_of_cores(settings.workers)
+    threads = max(settings.threads, share_of_cores(settings.workers))
     # Libraries read these when imported, so the app is imported late.
     os.environ["POLARS_MAX_THREADS"] = os.environ["OMP_NUM_THREADS"] = str(threads)
     os.environ.pop(METRICS_DIR, None)

@@ -32,7 +32,7 @@ POLL_SECONDS = 0.25
 
 class Service:
     def __init__(self, settings: ServeSettings, last_good: Path | None) -> None:
-        self._settings = settings
+        self.settings = settings
         self._deadline = settings.deadline_ms / 1000
         self._batcher = Batcher(self._deadline)
         self._searching = asyncio.Lock()
@@ -132,8 +132,8 @@ class Service:
         await self.availability.refresh()
         chores = (self.versions.follow, self.availability.refresh, self._store.sweep, _die_orphaned)
         tasks = [asyncio.create_task(_repeat(chore)) for chore in chores]
-        host = f"[{self._settings.host}]" if ":" in self._settings.host else self._settings.host
-        url = f"http://{host}:{self._settings.port}"
+        host = f"[{self.settings.host}]" if ":" in self.settings.host else self.settings.host
+        url = f"http://{host}:{self.settings.port}"
         logs.write("info", "Serving", url=url, version=self.versions.live.version, pid=os.getpid())
         try:
             yield

@@ -43,7 +43,8 @@ def demo(
             _train(bundle, as_json)
         if serve:
             stderr.print(
-                f"Try it:\n  curl http://127.0.0.1:{port}/recommend "
+                f"Open http://127.0.0.1:{port} for the playground, or try:\n"
+                f"  curl http://127.0.0.1:{port}/recommend "
                 """--json '{"history": ["tent-plus"], "include": ["title"]}'"""
             )
             server.serve(settings)
