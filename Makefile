@@ -8,7 +8,7 @@ demo: .venv/demo-installed
 	$(BIN)/segue demo --port $(PORT)
 
 test: .venv/dev-installed
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .
@@ -20,6 +20,7 @@ check: lint test
 
 reference: .venv/dev-installed
 	$(BIN)/python docs/write_reference.py > docs/reference.md
+	$(BIN)/python tests/test_surface.py
 
 # torch goes in first, at the version that Segue is tested with.
 .venv/demo-installed: pyproject.toml

@@ -12,11 +12,6 @@ FIRST: Ints = np.zeros(1, np.int64)
 NO_LATER_RUN = np.array([2**62])
 
 
-def event_type_name(text: str) -> str:
-    """One spelling for an event type, so that `Purchase` in a log is `purchase` in a request."""
-    return text.strip().casefold()
-
-
 class History(NamedTuple):
     """One user's events, oldest first, with catalog items only."""
 

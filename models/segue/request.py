@@ -20,8 +20,6 @@ from pydantic import (
 )
 from typing_extensions import TypedDict
 
-from segue.history import event_type_name
-
 MAX_K = 500
 MAX_HISTORY = 5_000
 MAX_ID_LIST = 10_000
@@ -32,6 +30,11 @@ MILLISECONDS_FROM = 1e11
 """As seconds this is the year 5138, and as milliseconds 1973."""
 
 Text = Annotated[str, StringConstraints(min_length=1, max_length=MAX_ID_LENGTH)]
+
+
+def event_type_name(text: str) -> str:
+    """One spelling for an event type, so that `Purchase` in a log is `purchase` in a request."""
+    return text.strip().casefold()
 
 
 def _id_as_text(value: object) -> object:

@@ -69,14 +69,17 @@ class App:
             response = await endpoint.answer(call)
         except Exception as error:
             response = as_failure(error, call.id).response()
-        self._record(call, scope.get("template", metrics.UNMATCHED), response.status_code)
-        response.raw_headers.append((b"x-request-id", call.id.encode()))
+        ms = round((perf_counter() - call.started) * 1000, 2)
+        self._record(call, scope.get("template", metrics.UNMATCHED), response.status_code, ms)
+        response.raw_headers += [
+            (b"x-request-id", call.id.encode()),
+            (b"server-timing", b"total;dur=%.2f" % ms),
+        ]
         return await response(scope, receive, send)
 
-    def _record(self, call: Call, route: str, status: int) -> None:
+    def _record(self, call: Call, route: str, status: int, ms: float) -> None:
         metrics.requests(route, status).inc()
         if self._access_log and not (route in OPEN_ROUTES and status == 200):
-            ms = round((perf_counter() - call.started) * 1000, 2)
             fields = {"method": call.method, "route": route, "status": status, "ms": ms}
             logs.write("info", "request", request_id=call.id, **fields)
 

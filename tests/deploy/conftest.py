@@ -1,12 +1,10 @@
 import json
-import os
-import shutil
 import subprocess
-import sysconfig
 from typing import NamedTuple
 
 import pytest
 
+from programs import program
 from servers import serving
 
 
@@ -23,21 +21,7 @@ def root(pytestconfig):
 
 
 @pytest.fixture(scope="session")
-def program():
-    """Finds a program. Without it a test is skipped, except in CI, where it fails."""
-
-    def find(name):
-        folders = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
-        if found := shutil.which(name, path=folders):
-            return found
-        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        return give_up(f"needs {name}: see .ci/install-programs and the dev extra")
-
-    return find
-
-
-@pytest.fixture(scope="session")
-def run(program, root):
+def run(root):
     def run(name, *arguments):
         done = subprocess.run([program(name), *arguments], cwd=root, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
@@ -54,7 +38,7 @@ def server(bundle):
 
 
 @pytest.fixture
-def locust(program, root, shop):
+def locust(root, shop):
     def locust(url, *flags):
         command = [program("locust"), "-f", root / "deploy/loadtest/locustfile.py", "--headless"]
         command += ["--json", "-H", url, "--events", shop.log, "-u", 4, "-r", 100, "-t", "2s"]

@@ -9,6 +9,7 @@ import httpx
 import pytest
 import yaml
 
+from programs import program
 from servers import eventually, free_port
 
 
@@ -19,7 +20,7 @@ def alerts(root):
 
 
 @pytest.fixture
-def query(program, root, server, tmp_path):
+def query(root, server, tmp_path):
     """Asks a Prometheus that has the deployed rules, and scrapes the test's service often."""
     folder = root / "deploy/prometheus"
     config = yaml.safe_load((folder / "prometheus.yml").read_text())

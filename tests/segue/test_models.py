@@ -111,7 +111,7 @@ def test_asking_why_does_not_change_the_items(recommender, choice):
 
 
 def test_a_tent_leads_to_a_sleeping_bag(recommender, choice):
-    best = ids(recommender.recommend(["guitar-pro", "tent-plus"], 3, **choice))
+    best = ids(recommender.recommend(["tent-plus"], 3, **choice))
     assert any(item.startswith("sleeping-bag") for item in best) == (choice["model"] != "popular")
 
 

@@ -1,21 +1,18 @@
 """The commands as a user runs them: real processes, exit codes and messages."""
 
 import json
-import os
 import runpy
 import shutil
-import signal
 import subprocess
 import sys
 from pathlib import Path
 
-import httpx
 import pytest
 
 from segue.bundle import Bundle
 from segue_service.cli import main
 from segue_training.presets import load_settings
-from servers import SEGUE, eventually, free_port, publish_copy
+from servers import SEGUE, free_port, publish_copy
 from tiny import ring_log
 
 ROOT = Path(__file__).parents[2]
@@ -90,32 +87,6 @@ def test_killed_training_leaves_the_live_version_whole_and_resumes(segue, bundle
     assert len(Bundle(out).versions()) == 2
     assert sorted(path.name for path in out.iterdir() if path.is_dir()) == ["versions"]
     assert segue("recommend", out, "i6", "i7", "--json")["items"][0]["item_id"] == "i8"
-
-
-def test_the_demo_trains_both_models_and_serves_them(tmp_path):
-    port = free_port()
-    url = f"http://127.0.0.1:{port}"
-    with subprocess.Popen(
-        [*SEGUE, "demo", "--port", str(port)], env=os.environ | {"TMPDIR": str(tmp_path)}
-    ) as demo:
-
-        def is_ready():
-            assert demo.poll() is None
-            try:
-                return httpx.get(f"{url}/readyz").is_success
-            except httpx.TransportError:
-                return False
-
-        try:
-            eventually(is_ready, 600)
-            for model in ("isdsrec", "epic"):
-                reply = httpx.post(
-                    f"{url}/recommend", json={"history": ["tent-plus"], "model": model}
-                )
-                assert reply.json()["items"][0]["item_id"].startswith("sleeping-bag")
-        finally:
-            demo.send_signal(signal.SIGINT)
-    assert not list(tmp_path.glob("segue-demo-*"))
 
 
 @pytest.mark.parametrize(

@@ -11,12 +11,11 @@ import polars as pl
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from programs import program
 from segue.bundle import MANIFEST, Bundle
 from segue.publishing import publishing
 from servers import serving
 
-CHROMIUM = shutil.which("chromium")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="chromium is not installed")
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 MARKUP = "<img src=x onerror=\"document.title='run'\"><script>alert(1)</script>"
 ODD_ID = 'it\'s "$(echo run)" `echo run` \\ \n 🎁'
@@ -28,7 +27,7 @@ expect.set_options(timeout=30_000)
 @pytest.fixture(scope="module")
 def browser():
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)
+        yield playwright.chromium.launch(executable_path=program("chromium"), args=QUIET)
 
 
 @pytest.fixture
@@ -115,7 +114,7 @@ def test_models_answer_side_by_side_and_a_result_can_join_the_history(page, serv
     add(page, "Plus Tent")
     for name in ("ISDSRec", "EPIC", "blend", "followers"):
         assert shown(page, name) == titles(server, history=["tent-plus"], model=name.lower())
-    expect(page.get_by_role("article", name="EPIC")).to_contain_text(re.compile(r"\d ms"))
+    expect(page.get_by_role("article", name="EPIC")).to_contain_text(re.compile(r"Took [\d.]+ ms"))
 
     page.get_by_label("EPIC mode").select_option("backbone")
     settle(page)
@@ -234,8 +233,8 @@ def test_markup_in_a_title_stays_text(page, guarded):
     assert page.locator("body img, body script").count() == 0
 
 
-@pytest.mark.parametrize(("language", "program"), [("curl", "bash"), ("Python", sys.executable)])
-def test_a_copied_request_runs_as_it_is_and_holds_no_key(page, guarded, language, program):
+@pytest.mark.parametrize(("language", "runner"), [("curl", "bash"), ("Python", sys.executable)])
+def test_a_copied_request_runs_as_it_is_and_holds_no_key(page, guarded, language, runner):
     unlock(page, guarded)
     add(page, "<img")
     page.get_by_label("Language").select_option(language)
@@ -245,7 +244,7 @@ def test_a_copied_request_runs_as_it_is_and_holds_no_key(page, guarded, language
     assert KEY not in copied
 
     environment = os.environ | {"SEGUE_API_KEY": KEY, "no_proxy": "127.0.0.1"}
-    output = subprocess.check_output([program, "-c", copied], env=environment, text=True)
+    output = subprocess.check_output([runner, "-c", copied], env=environment, text=True)
     body = {"history": [ODD_ID], "k": 8}
     reply = guarded.http.post("/recommend", json=body, headers={"X-API-Key": KEY}).json()
     places = [output.index(item["item_id"]) for item in reply["items"]]

@@ -2,8 +2,12 @@ import numpy as np
 import pytest
 
 from segue import Recommender
+from segue.bundle import Bundle
+from segue.epic.config import MASK
 from segue.logs.events import read_log
 from segue.logs.items import read_items
+from segue.registry import load_graphs
+from segue.runtimes import open_runtime
 from segue_training import pipeline
 from segue_training.presets import load_settings
 from tiny import Notes
@@ -31,6 +35,20 @@ def assert_onnx_equals_torch(bundle):
 
 def test_onnx_equals_torch_at_batch_one_and_many_and_length_one_and_the_maximum(bundle):
     assert_onnx_equals_torch(bundle)
+
+
+def test_onnx_gives_a_padded_support_the_gate_that_torch_gives(bundle):
+    version = Bundle(bundle).open()
+    module = load_graphs("epic", version)["epic/guide"]
+    inputs = dict(module.example)
+    inputs["state"] = np.full_like(inputs["state"], MASK)
+    inputs["support_mask"] = inputs["support_mask"] & (np.arange(5) < 2)
+    for name in ("recent", "candidates"):
+        inputs[name] = inputs[name] / np.linalg.norm(inputs[name], axis=-1, keepdims=True)
+    exported = open_runtime(version).graph("epic/guide")
+    for ours, theirs in zip(exported(*inputs.values()), module(*inputs.values()), strict=True):
+        assert np.isfinite(ours).all()
+        np.testing.assert_allclose(ours, theirs, atol=2e-3)
 
 
 def test_the_paper_preset_trains_and_serves(shop, encoder, tmp_path):

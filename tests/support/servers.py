@@ -18,6 +18,7 @@ import psutil
 import redis
 from prometheus_client.parser import text_string_to_metric_families
 
+from programs import program
 from segue.bundle import MANIFEST, Bundle
 from segue.publishing import publishing
 
@@ -111,7 +112,15 @@ class Redis:
         self._folder = folder
 
     def start(self):
-        command = ["redis-server", "--port", str(self.port), "--bind", "127.0.0.1", "--save", ""]
+        command = [
+            program("redis-server"),
+            "--port",
+            str(self.port),
+            "--bind",
+            "127.0.0.1",
+            "--save",
+            "",
+        ]
         command += ["--appendonly", "yes", "--appendfsync", "always", "--dir", str(self._folder)]
         self.process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
         eventually(self._answers)

@@ -110,7 +110,7 @@ class Adapter(nn.Module):
         posterior = log_posterior.exp() * support_mask
         tokens = logits.softmax(-1)
         item_marginals = marginals(posterior, support_sids, logits)
-        residual = (item_marginals + EPSILON).log() - (tokens + EPSILON).log()
+        residual = safe_log(item_marginals) - safe_log(tokens)
         gate = self.gate(hidden, tokens, state, posterior, support_mask, ambiguity)
         guided = logits + gate[..., None] * residual.clamp(-self.config.clip, self.config.clip)
         return Guidance(log_posterior, guided, gate, attention)
@@ -188,5 +188,10 @@ def marginals(posterior: Tensor, support_sids: Tensor, like: Tensor) -> Tensor:
     return torch.zeros_like(like).scatter_add(-1, support_sids.mT, mass)
 
 
+def safe_log(probabilities: Tensor) -> Tensor:
+    """The paper adds ε, but the ONNX exporter takes so small a term for zero and removes it."""
+    return probabilities.clamp(min=EPSILON).log()
+
+
 def entropy(probabilities: Tensor) -> Tensor:
-    return -(probabilities * (probabilities + EPSILON).log()).sum(-1)
+    return -(probabilities * safe_log(probabilities)).sum(-1)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from segue.history import event_type_name
 from segue.logs.columns import Chooser
 from segue.logs.drops import Drops
 from segue.logs.ids import Coded
@@ -13,6 +12,7 @@ from segue.logs.names import key, rank, ranked
 from segue.logs.options import ReadOptions
 from segue.logs.times import Times
 from segue.logs.wording import counted, listed, quoted
+from segue.request import event_type_name
 
 _NOBODY = r"(?i)^(null|none|nan|n/?a|undefined|unknown|guest|anonymous|0|-1?)$"
 

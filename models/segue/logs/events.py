@@ -8,7 +8,6 @@ import polars as pl
 
 from segue.arrays import Bools, Floats, Ints
 from segue.errors import InputError
-from segue.history import event_type_name
 from segue.logs import report
 from segue.logs.columns import Chooser, choose_log_columns
 from segue.logs.doubts import doubts
@@ -22,6 +21,7 @@ from segue.logs.tables import EventLog
 from segue.logs.times import check_time_options
 from segue.logs.titles import titles_in_log
 from segue.logs.wording import quoted
+from segue.request import event_type_name
 
 MOST_EVENT_TYPES = 500
 SAMPLE_ROWS = 5

@@ -1,5 +1,7 @@
 // Calls to the service, and what the page has learned of the catalog from their replies.
 
+import { element } from "./dom.js";
+
 export const service = { key: "", model: null };
 
 /** Each item met so far, by its ID, with the columns that came with it. */
@@ -19,7 +21,8 @@ export async function call(path, body) {
   for (const item of reply.items ?? []) {
     items.set(item.item_id, { ...items.get(item.item_id), ...item });
   }
-  return reply;
+  const milliseconds = response.headers.get("Server-Timing")?.match(/total;dur=([\d.]+)/)?.[1];
+  return { ...reply, milliseconds };
 }
 
 export function withTitles(request) {
@@ -30,6 +33,9 @@ export function withTitles(request) {
 export const recommend = (request) => call("recommend", withTitles(request));
 
 export const title = (id) => String(items.get(id)?.[service.model.title_column] || id);
+
+/** An item's title, cut to two lines. Pointing at it shows the rest. */
+export const label = (id) => element("span", { className: "title", title: title(id) }, title(id));
 
 export async function fetchTitles(ids) {
   const candidates = ids.filter((id) => !items.has(id));

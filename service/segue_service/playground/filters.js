@@ -29,7 +29,10 @@ function offerTests() {
   const isNumber = typeof values[0] === "number";
   const tests = isNumber ? ["lte", "gte", "in", "not_in"] : ["in", "not_in"];
   redraw(byId("filter-test"), ...tests.map((test) => new Option(TESTS[test], test)));
-  redraw(byId("filter-values"), ...(isNumber ? [] : values.slice(0, 200).map((v) => new Option(v))));
+  redraw(
+    byId("filter-values"),
+    ...(isNumber ? [] : values.slice(0, 200).map((v) => new Option(v))),
+  );
   byId("filter-value").type = isNumber ? "number" : "text";
 }
 

@@ -1,6 +1,6 @@
 // The history being edited: oldest first, each event with its age.
 
-import { recommend, title } from "./api.js";
+import { label, recommend, title } from "./api.js";
 import { byId, element, redraw, select } from "./dom.js";
 
 const UNITS = { minutes: 60, hours: 3_600, days: 86_400 };
@@ -90,7 +90,7 @@ function drawEvent(event, row) {
       byId("make-up").focus({ preventScroll: true });
     }),
   );
-  return element("li", {}, element("span", { className: "title" }, title(event.id)), controls);
+  return element("li", {}, label(event.id), controls);
 }
 
 export function startHistory(changed, showFailure) {

@@ -50,7 +50,8 @@ const update = latest(async (isLatest) => {
     if (!isLatest()) return;
     drawResults(answers, update);
     await explain(request, answers, isLatest);
-    if (answers.some(({ version }) => version && version !== service.model.version)) await loadModel();
+    if (answers.some(({ version }) => version && version !== service.model.version))
+      await loadModel();
   } catch (error) {
     if (isLatest()) showFailure(error);
   }

@@ -24,9 +24,9 @@ export async function askEach(request) {
   // With no history, every model would fall back on `popular`.
   const models = request.history.length ? modelNames().filter((n) => n !== "popular") : ["popular"];
   for (const model of models) {
-    const [sent, began] = [forModel(request, model), performance.now()];
+    const sent = forModel(request, model);
     const reply = await recommend(sent).catch((error) => ({ error }));
-    answers.push({ ...sent, ...reply, model, milliseconds: performance.now() - began });
+    answers.push({ ...sent, ...reply, model });
   }
   return answers;
 }
@@ -55,11 +55,17 @@ function drawAnswer({ model, mode, items, error, milliseconds }, onChange) {
     return card;
   }
   const rows = items.map(({ item_id, score }, rank) =>
-    itemButton(item_id, `${model} ${rank}`, element("span", { className: "quiet" }, score.toFixed(2))),
+    itemButton(
+      item_id,
+      `${model} ${rank}`,
+      element("span", { className: "quiet" }, score.toFixed(2)),
+    ),
   );
   card.append(
-    rows.length ? element("ol", { className: "items" }, ...rows) : note("No item passes the filters."),
-    note(`${milliseconds.toFixed(1)} ms there and back`),
+    rows.length
+      ? element("ol", { className: "items" }, ...rows)
+      : note("No item passes the filters."),
+    note(milliseconds ? `Took ${milliseconds} ms` : ""),
   );
   return card;
 }

@@ -12,7 +12,9 @@ function python(value) {
   if (typeof value === "boolean") return value ? "True" : "False";
   // Python reads JSON's strings and numbers alike.
   if (typeof value !== "object") return JSON.stringify(value);
-  return `{${Object.entries(value).map((pair) => pair.map(python).join(": ")).join(", ")}}`;
+  return `{${Object.entries(value)
+    .map((pair) => pair.map(python).join(": "))
+    .join(", ")}}`;
 }
 
 const LANGUAGES = {

@@ -1,12 +1,13 @@
 // What ISDSRec and EPIC say of their own answers.
 
-import { fetchTitles, recommend, title } from "./api.js";
+import { fetchTitles, label, recommend } from "./api.js";
 import { bar, count, element, note, percent, table } from "./dom.js";
 import { asRead } from "./history.js";
 
 const LEADERS = 3;
 
-const measure = (share, kind) => element("span", { className: "measure" }, bar(share, kind), percent(share));
+const measure = (share, kind) =>
+  element("span", { className: "measure" }, bar(share, kind), percent(share));
 
 export async function whyIsdsrec(request) {
   const events = asRead();
@@ -14,7 +15,7 @@ export async function whyIsdsrec(request) {
   if (!explanation.history) return [];
   const times = events.slice(-explanation.history.length);
   const rows = explanation.history.map((event, row) => [
-    element("span", {}, note(times[row].when), title(event.item_id)),
+    element("span", {}, note(times[row].when), label(event.item_id)),
     measure(event.attention),
     measure(event.retained_signal, "second"),
   ]);
@@ -25,7 +26,9 @@ export async function whyIsdsrec(request) {
     element("h2", {}, "Why, for ISDSRec"),
     note("Older events get more noise, so they keep less signal. Attention then weighs them."),
     timeline,
-    note(`The whole history counts for ${percent(gate)}, and the last event for ${percent(1 - gate)}.`),
+    note(
+      `The whole history counts for ${percent(gate)}, and the last event for ${percent(1 - gate)}.`,
+    ),
   ];
 }
 
@@ -40,19 +43,30 @@ export async function whyEpic(request) {
   return [
     element("h2", {}, "Why, for EPIC"),
     note("Each item has four codes. Settling one narrows the items that the answer can be."),
-    element("ol", { className: "steps" }, ...steps.map((step) => drawStep(step, steps[0].feasible))),
+    element(
+      "ol",
+      { className: "steps" },
+      ...steps.map((step) => drawStep(step, steps[0].feasible)),
+    ),
     element("h3", {}, `In inline’s top ${inline.items.length}, but not in backbone’s`),
     kept.length
-      ? element("ul", { className: "kept" }, ...kept.map((id) => element("li", {}, title(id))))
+      ? element("ul", { className: "kept" }, ...kept.map((id) => element("li", {}, label(id))))
       : note("None: both modes found the same items."),
   ];
 }
 
 function drawStep({ position, code, feasible, posterior }, catalog) {
   const action = position === null ? "rank them" : `settle code ${position + 1} as ${code}`;
-  const leaders = posterior.slice(0, LEADERS).map(({ item_id, probability }) =>
-    element("li", { className: "row" }, element("span", { className: "title grow" }, title(item_id)), element("span", { className: "share" }, percent(probability))),
-  );
+  const leaders = posterior
+    .slice(0, LEADERS)
+    .map(({ item_id, probability }) =>
+      element(
+        "li",
+        { className: "row" },
+        label(item_id),
+        element("span", { className: "share" }, percent(probability)),
+      ),
+    );
   return element(
     "li",
     {},

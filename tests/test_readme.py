@@ -1,0 +1,140 @@
+"""The README's commands and the examples, run as they are written but for ports and budgets."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import zipfile
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import httpx
+import polars as pl
+import pytest
+
+from segue.bundle import Bundle
+from servers import eventually, free_port
+
+ROOT = Path(__file__).parents[1]
+README = (ROOT / "README.md").read_text("utf-8")
+SMALL_BUDGET = "--encoder none --models isdsrec --preset quick"
+WITH_SEGUE = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "no_proxy": "*"}
+
+
+def written(start):
+    """The README's one command that starts so."""
+    [command] = re.findall(rf"^(?:\$ )?({re.escape(start)}.*)$", README, re.MULTILINE)
+    return command
+
+
+def run(command, folder=ROOT, **variables):
+    environment = os.environ | WITH_SEGUE | variables
+    return subprocess.check_output(["bash", "-c", command], cwd=folder, env=environment, text=True)
+
+
+@contextmanager
+def listening(command, folder):
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    own = {"TMPDIR": str(folder), "SEGUE_STATE_DIR": str(folder / "state")}
+    shell = ["bash", "-c", f"exec {command} --port {port}"]
+    with subprocess.Popen(shell, cwd=folder, env=os.environ | WITH_SEGUE | own) as process:
+
+        def is_ready():
+            assert process.poll() is None
+            with suppress(httpx.TransportError):
+                return httpx.get(f"{url}/readyz").is_success
+
+        try:
+            eventually(is_ready, 600)
+            yield url
+        finally:
+            process.send_signal(signal.SIGINT)
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    with listening("segue demo", folder) as url:
+        yield url
+    assert not list(folder.glob("segue-demo-*"))
+
+
+@pytest.fixture(scope="module")
+def own_data(shop, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("own-data")
+    shutil.copy(shop.log, folder / "events.csv")
+    shutil.copy(shop.items, folder / "products.csv")
+    run(f"{written('segue train')} {SMALL_BUDGET}", folder)
+    return folder
+
+
+def test_make_has_the_readme_s_targets():
+    assert "segue demo" in run(written("make demo").replace("make", "make --dry-run", 1))
+    assert "pytest" in run(written("make test").replace("make", "make --dry-run", 1))
+
+
+@pytest.mark.parametrize("model", ["isdsrec", "epic"])
+def test_the_demo_serves_both_models(demo, model):
+    reply = httpx.post(f"{demo}/recommend", json={"history": ["tent-plus"], "model": model})
+    assert reply.json()["items"][0]["item_id"].startswith("sleeping-bag")
+
+
+def test_the_curl_command_gives_the_item_that_the_readme_shows(demo):
+    [item] = json.loads(run(written("curl").replace("localhost:8000", demo)))["items"]
+    assert f'"item_id": "{item["item_id"]}"' in README
+    assert f'"title": "{item["title"]}"' in README
+
+
+def test_the_example_shop_keeps_a_guest_s_history_and_drops_what_is_sold_out(demo):
+    lines = run("python examples/shop.py", SEGUE_URL=demo).splitlines()
+    new, guest, user, sold_out = (line.split(": ")[1].split() for line in lines)
+    assert new != guest == user
+    assert user[0].startswith("sleeping-bag")
+    assert user[0] not in sold_out
+    assert len(sold_out) == 3
+
+
+def test_own_data_is_inspected_evaluated_served_and_loaded(own_data):
+    assert "700" in run(written("segue inspect"), own_data)
+    assert "followers" in run(written("segue evaluate"), own_data)
+    assert (own_data / "report.html").exists()
+    [program] = re.findall("```python\n(.*?)```", README, re.DOTALL)
+    printed = run('python -c "$PROGRAM"', own_data, PROGRAM=program).splitlines()
+    with listening(written("segue serve"), own_data) as url:
+        body = {"history": ["tent-plus", "sleeping-bag-plus"], "k": 5}
+        items = httpx.post(f"{url}/recommend", json=body).json()["items"]
+    assert [line.split()[0] for line in printed] == [item["item_id"] for item in items]
+
+
+def test_the_nightly_job_retrains_and_scores_every_user(own_data, tmp_path):
+    folder = shutil.copytree(own_data, tmp_path / "a folder")
+    run(f"{ROOT}/examples/nightly.sh events.csv products.csv bundles/shop picks.parquet", folder)
+    bundle = Bundle(folder / "bundles/shop")
+    assert bundle.current() == bundle.versions()[1]
+    assert pl.read_parquet(folder / "picks.parquet")["user_id"].n_unique() == 700
+
+
+def test_the_wheel_has_every_file_of_the_three_packages(tmp_path):
+    run(f"python -m build --wheel --no-isolation --outdir {tmp_path}")
+    packed = set(zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist())
+    folders = [ROOT / name for name in ("models", "training", "service")]
+    files = {str(path.relative_to(top)) for top in folders for path in top.rglob("*.*")}
+    assert {name for name in files if "__pycache__" not in name} <= packed
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *ROOT.glob("docs/*.md")], ids=lambda p: p.name
+)
+def test_links_between_pages_lead_somewhere(page):
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8"))
+    for name, anchor in links:
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall("^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [
+                heading.lower().replace(" ", "-").replace("`", "") for heading in headings
+            ]
