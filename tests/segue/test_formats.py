@@ -9,12 +9,16 @@ from segue import Recommender
 from segue.manifest import FORMAT_VERSION
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "bundles"
+SEARCHES = {"": "*.codes.npy", "-cells": "*.faiss"}
+"""Though tiny, each format's two bundles hold what larger catalogs are searched with."""
 
 
 @pytest.mark.parametrize("runtime", ["onnx", "torch"])
+@pytest.mark.parametrize("kind", SEARCHES)
 @pytest.mark.parametrize("number", range(1, FORMAT_VERSION + 1))
-def test_a_bundle_of_each_format_goes_on_giving_its_answers(number, runtime):
-    folder = FIXTURES / f"format-{number}"
+def test_a_bundle_of_each_format_goes_on_giving_its_answers(number, kind, runtime):
+    folder = FIXTURES / f"format-{number}{kind}"
+    assert list(folder.rglob(SEARCHES[kind]))
     recommender = Recommender.load(folder, runtime=runtime)
     assert recommender.manifest.format_version == number
     cases = [json.loads(line) for line in (folder / "answers.jsonl").read_text().splitlines()]

@@ -53,7 +53,8 @@ def to_onnx(graph: TorchGraph) -> bytes:
         {axis: label for axis, label in enumerate(graph.axes[name]) if label}
         for name in graph.example
     )
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for exporter in ("torch.onnx", "onnxscript"):  # Their notes are for authors of networks.
+        logging.getLogger(exporter).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
             _Positional(graph.module).cpu().eval(),
