@@ -8,7 +8,7 @@ demo: .venv/demo-installed
 	$(BIN)/segue demo --port $(PORT)
 
 test: .venv/dev-installed
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

@@ -1,7 +1,7 @@
 """A large catalog beside a small one: latency, memory, search, the largest request, and recall.
 
 python benchmarks/large_shop.py SHOP
-python benchmarks/accuracy.py SHOP LARGE --max-minutes 15
+python benchmarks/accuracy.py SHOP LARGE --max-minutes 40
 python benchmarks/large.py DIR LOG LARGE SHOP/events.parquet
 """
 

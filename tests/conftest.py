@@ -4,12 +4,18 @@ import os
 import re
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 # The models here are tiny, so more threads would only wait for each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    """The README's tests take longest and need no `bundle`, so they run while it is trained."""
+    items.sort(key=lambda item: item.path.name != "test_readme.py")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -30,8 +36,12 @@ def shop(tmp_path_factory):
 def bundle(shop, tmp_path_factory):
     from tiny import train_tiny
 
-    out = tmp_path_factory.mktemp("bundle")
-    train_tiny(shop.log, out, shop.items)
+    # Each of xdist's workers has its own base folder, within the run's.
+    base = tmp_path_factory.getbasetemp()
+    out = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "bundle"
+    with FileLock(out.with_suffix(".lock")):
+        if not (out / "current").exists():
+            train_tiny(shop.log, out, shop.items)
     return out
 
 

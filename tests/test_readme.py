@@ -20,7 +20,7 @@ from servers import eventually, free_port
 
 ROOT = Path(__file__).parents[1]
 README = (ROOT / "README.md").read_text("utf-8")
-SMALL_BUDGET = "--encoder none --models isdsrec --preset quick"
+SMALL_BUDGET = "--encoder none --models isdsrec --preset quick --config small.toml"
 WITH_SEGUE = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "no_proxy": "*"}
 
 
@@ -67,6 +67,7 @@ def own_data(shop, tmp_path_factory):
     folder = tmp_path_factory.mktemp("own-data")
     shutil.copy(shop.log, folder / "events.csv")
     shutil.copy(shop.items, folder / "products.csv")
+    (folder / "small.toml").write_text("[isdsrec]\ndim = 16\nlayers = 1\nepochs = 2\n")
     run(f"{written('segue train')} {SMALL_BUDGET}", folder)
     return folder
 
