@@ -57,7 +57,7 @@ def app():
     service = FastAPI()
 
     @service.post("/recommend")
-    def answer(body: dict):
+    async def answer(body: dict):  # In threads, 64 callers would only slow each other down.
         found = recommend(model, [[event["item_id"] for event in body["history"]]], 10)
         return {"items": found[[ITEM, Columns.Score]].to_dict("records")}
 

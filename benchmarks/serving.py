@@ -1,11 +1,12 @@
 """Segue over HTTP in each model and mode, beside an empty FastAPI route and three peers.
 
 All take turns within one run, on the same histories. The servers share one core, and the load has
-another to itself. Segue runs with its defaults: metrics and the access log are on.
+another to itself. Segue's metrics and access log are on. Its deadline is as long as mosec's, so that
+neither sheds load.
 """
 
-import asyncio
 import contextlib
+import gc
 import os
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from pathlib import Path
 import httpx
 import numpy as np
 import psutil
+import uvloop
 from load import Callers, arguments, eventually, free_port, message, read_histories, serving
 from matplotlib.figure import Figure
 from wrk import LOAD_CORE, SERVER_CORE, Load, wrk
@@ -40,11 +42,11 @@ def peer(command, environment, body):
     def answers():
         assert process.poll() is None, f"{command} ended"
         with contextlib.suppress(httpx.TransportError):
-            return httpx.post(f"{url}/recommend", json=body, timeout=60).is_success
+            return httpx.post(f"{url}/recommend", json=body, timeout=60).raise_for_status()
 
     with subprocess.Popen([*command, "--port", str(port)], env=os.environ | environment) as process:
         try:
-            eventually(answers)
+            eventually(answers, 180)
             yield url, process.pid
         finally:
             process.terminate()
@@ -53,7 +55,7 @@ def peer(command, environment, body):
 def start_all(stack, options, bodies):
     """Each name's URL, process and request bodies."""
     began = time.monotonic()
-    segue = stack.enter_context(serving(options.bundle))
+    segue = stack.enter_context(serving(options.bundle, "--deadline-ms", 30_000))
     print(f"A worker was ready in {time.monotonic() - began:.1f} s.")
     mosec = [sys.executable, HERE / "peers.py", "--address", "127.0.0.1", "--log-level", "error"]
     commands = {name: uvicorn(sys.executable, f"peers:{name}") for name in ("empty", "eager")}
@@ -119,8 +121,9 @@ def main():
             for side in np.median(rounds, axis=0).transpose(1, 0, 2)
         )
         memory = {name: resident_mb(pid) for name, (_, pid, _) in targets.items()}
+        gc.disable()  # A pause of the load generator would count against the server.
         curves = {
-            name: asyncio.run(at_fixed_rates(url, own, busy[name].rate, options.seconds))
+            name: uvloop.run(at_fixed_rates(url, own, busy[name].rate, options.seconds))
             for name, (url, _, own) in targets.items()
         }
 

@@ -23,6 +23,8 @@ HasLeft = Callable[[], bool]
 """Whether the caller has closed its connection."""
 
 SLICE_SECONDS = 0.008
+LONE_SLICE_SECONDS = 0.025
+"""For single requests when no other lane waits, as larger batches cost less for each request."""
 LONGEST_SLICE_SECONDS = 0.05
 LONG_JOB_SECONDS = 0.025
 MAX_BATCH = 256
@@ -137,8 +139,9 @@ class Batcher:
     def _take(self, key: _Key) -> list[_Entry]:
         """A turn's worth of a lane's jobs. The lane then goes to the back."""
         lane, now = self._lanes.pop(key), perf_counter()
+        least = SLICE_SECONDS if self._lanes or key.bulk else LONE_SLICE_SECONDS
         # A turn is as long as the loop spent on other work, or a flood would leave models no time.
-        seconds = min(max(SLICE_SECONDS, now - self._rested_since), LONGEST_SLICE_SECONDS)
+        seconds = min(max(least, now - self._rested_since), LONGEST_SLICE_SECONDS)
         batch: list[_Entry] = []
         while lane.entries and seconds > 0 and len(batch) < MAX_BATCH:
             entry = lane.entries.popleft()

@@ -71,6 +71,12 @@ async def test_whatever_is_waiting_runs_together_and_a_lone_request_runs_alone(r
     assert [len(answer.items) for [answer] in answers] == list(range(1, 21))
 
 
+async def test_a_lane_takes_larger_batches_once_no_other_is_waiting(rig):
+    rig.costs[SLOW] = 0.006
+    await asyncio.gather(*(rig.ask(SLOW) for _ in range(12)), rig.ask(FAST))
+    assert rig.runs == [[SLOW] * 2, [FAST], [SLOW] * 5, [SLOW] * 5]
+
+
 async def test_a_slow_models_backlog_neither_delays_nor_crowds_out_a_fast_model(rig):
     backlog = [rig.ask(SLOW) for _ in range(200)]
     await rig.ask(FAST)

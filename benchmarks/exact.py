@@ -1,0 +1,25 @@
+"""What the fast paths cost in accuracy: the served ISDSRec against eager torch and exact search."""
+
+from load import arguments
+from upkeep import ranked
+
+from segue import Recommender
+from segue.logs.events import read_log
+from segue_training.evaluation.held_out import held_out
+from segue_training.evaluation.metrics import ndcg
+
+
+def main():
+    options = arguments(__doc__).parse_args()
+    sides = [Recommender.load(options.bundle, runtime=name) for name in ("onnx", "torch")]
+    cases = held_out(read_log(options.log), sides[0].manifest, sides[0].catalog).cases
+    served, exact = (ndcg(ranked(side, cases, "isdsrec"), 10) for side in sides)
+    print(
+        f"NDCG@10: {served.mean():.5f} as served, {exact.mean():.5f} exact "
+        f"({served.mean() / exact.mean() - 1:+.3%}). "
+        f"It differs on {(served != exact).sum():,} of {len(cases):,} events."
+    )
+
+
+if __name__ == "__main__":
+    main()
