@@ -1,8 +1,8 @@
 """Segue over HTTP in each model and mode, beside an empty FastAPI route and three peers.
 
 All take turns within one run, on the same histories. The servers share one core, and the load has
-another to itself. Segue's metrics and access log are on. Its deadline is as long as mosec's, so that
-neither sheds load.
+another to itself. Segue's metrics and access log are on. Its deadline is as long as mosec's, so
+that neither sheds load.
 """
 
 import contextlib
