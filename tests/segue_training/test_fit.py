@@ -1,4 +1,5 @@
 import itertools
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -47,6 +48,15 @@ def test_a_time_limit_fits_the_whole_learning_rate_cycle_into_it(run):
     assert rates.max() == pytest.approx(3e-3, rel=0.02)
     assert 8 <= rates.argmax() <= 12
     assert rates[-1] < 1e-5
+
+
+@pytest.mark.parametrize(("deadline", "warned"), [(0, ["stage 1 of its 500 steps"]), (100, [])])
+def test_a_stage_that_a_time_limit_starves_is_named(run, deadline, warned):
+    weights = []
+    descend(
+        replace(run, clock=lambda: float(len(weights)), deadline=deadline), lambda: None, weights
+    )
+    assert re.findall(r"stage .* steps", " ".join(run.reporter.warnings)) == warned
 
 
 def test_divergence_is_reported_with_its_remedy(run):

@@ -21,6 +21,8 @@ from segue_training.settings import FitSettings
 RELEASE_EVERY = 48
 ROUND = 256
 """A batch's set of items is rounded up to a multiple of this, so that its shape recurs."""
+STARVED = 0.1
+"""A stage that a time limit leaves less than this share of its steps is warned of."""
 GROUP_COST = 300
 """One more pass through a network costs about as much as this many padded events."""
 
@@ -139,6 +141,7 @@ def fit(
         run.reporter.note(_describe(stage, state, plan))
 
     run.reporter.progress(stage, 1)
+    _warn_if_starved(stage, state, plan, run)
     module.load_state_dict(best_weights)
     module.eval()
     release_memory()
@@ -182,6 +185,16 @@ def _step(
 
 def _copy(module: nn.Module) -> dict[str, Tensor]:
     return {name: tensor.to("cpu", copy=True) for name, tensor in module.state_dict().items()}
+
+
+def _warn_if_starved(stage: str, state: _State, plan: Plan, run: Run) -> None:
+    steps = sum(int(epoch["examples"] or 0) for epoch in state.curve) // plan.batch_size
+    planned = plan.epochs * plan.steps_per_epoch
+    if run.deadline < math.inf and state.progress == 1 and steps < STARVED * planned:
+        run.reporter.warn(
+            f"--max-minutes left {stage} {steps:,} of its {planned:,} steps. Check its validation "
+            "figure before you serve it."
+        )
 
 
 def _describe(stage: str, state: _State, plan: Plan) -> str:

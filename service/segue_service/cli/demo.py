@@ -14,7 +14,22 @@ from segue_service.cli.train import print_outcome
 
 commands = typer.Typer()
 
-MINUTES = 2
+SMALL = {
+    "encoder": "none",
+    "validation_cases": 500,
+    "isdsrec": {"dim": 64, "layers": 1, "feed_forward": 128, "epochs": 4, "learning_rate": 0.01},
+    "epic": {
+        "backbone": {
+            "dim": 64,
+            "layers": 1,
+            "feed_forward": 128,
+            "epochs": 2,
+            "learning_rate": 0.01,
+        },
+        "adapter": {"dim": 32, "epochs": 1},
+    },
+}
+"""Small networks keep the demo short. A time limit would leave a slow machine untrained models."""
 
 
 @commands.command()
@@ -60,8 +75,7 @@ def _train(bundle: Path, as_json: bool) -> None:
         from segue_training.presets import load_settings
 
         shop = write_shop(bundle / "shop")
-        settings = load_settings("quick", encoder="none")
-        options = pipeline.Options(deadline=began + 60 * MINUTES)
+        settings = load_settings("quick", None, **SMALL)
         log, items = read_log(shop.log), read_items(shop.items)
-        outcome = pipeline.train(log, items, bundle, settings, stages, options)
+        outcome = pipeline.train(log, items, bundle, settings, stages, pipeline.Options())
     print_outcome(outcome, bundle, time.monotonic() - began, as_json)
