@@ -25,11 +25,16 @@ HasLeft = Callable[[], bool]
 SLICE_SECONDS = 0.008
 LONE_SLICE_SECONDS = 0.025
 """For single requests when no other lane waits, as larger batches cost less for each request."""
-LONGEST_SLICE_SECONDS = 0.05
+LONGEST_SLICE_SECONDS = 0.04
+"""A longer turn lets more of a flood pile up, and every reply then waits behind that."""
 LONG_JOB_SECONDS = 0.025
 MAX_BATCH = 256
 FULL_AT = 0.8
 """The share of the deadline that a new request may be expected to wait."""
+FLOOD_SECONDS = 0.5
+"""A lane counts as flooded for this long after it refused a single request."""
+FLOODED_SHARE = 0.35
+"""The share of the time that its model can then count on. The rest goes on HTTP."""
 
 
 @dataclass(slots=True)
@@ -75,6 +80,11 @@ class Batcher:
         self._long_run: asyncio.Task[None] | None = None
         self._is_scheduled = False
         self._rested_since = 0.0
+        self._flooded_until: dict[Choice, float] = {}
+
+    @property
+    def is_flooded(self) -> bool:
+        return any(map(self._is_flooded, self._lanes))
 
     def check_room(self, engine: Engine, choice: Choice, bulk: bool = False) -> None:
         """Refuse early what `run` would refuse, before anything is spent on it."""
@@ -110,11 +120,18 @@ class Batcher:
             return
         # Lanes take equal turns, so while this one empties each other gets as long, at most.
         expected = sum(min(lane.work, other.work) for other in self._lanes.values())
+        if self._is_flooded(key):
+            expected /= FLOODED_SHARE
         # Parsing and replying take time too, which shows in how long the oldest has waited.
         oldest = lane.entries[0].call
         waited = 0 if oldest.started else perf_counter() - oldest.queued
         if max(expected, waited) > FULL_AT * self._deadline:
+            if not key.bulk:
+                self._flooded_until[key.choice] = perf_counter() + FLOOD_SECONDS
             raise Failure(429, "The service has more work than it can do in time. Try again.")
+
+    def _is_flooded(self, key: _Key) -> bool:
+        return perf_counter() < self._flooded_until.get(key.choice, 0)
 
     def _schedule(self) -> None:
         if not self._is_scheduled:

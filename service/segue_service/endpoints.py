@@ -22,7 +22,7 @@ from segue.errors import RequestError, describe
 from segue_service import metrics
 from segue_service.batcher import HasLeft
 from segue_service.failures import Failure, caller_left
-from segue_service.schemas import MAX_BODY_BYTES, ErrorReply, UserPath
+from segue_service.schemas import MAX_BODY_BYTES, ErrorReply, RecommendRequest, UserPath
 from segue_service.service import Service
 
 
@@ -64,6 +64,8 @@ class Endpoint(APIRoute):
                 arguments["query"] = model.model_validate(dict(call.query_params))
             if model := self._takes.get("body"):
                 body = await _read_body(call)
+                if model is RecommendRequest:
+                    call.service.check_room(body)
                 started = perf_counter()
                 arguments["body"] = model.model_validate_json(body)
                 metrics.STAGE_SECONDS["parse"].observe(perf_counter() - started)

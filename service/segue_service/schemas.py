@@ -41,6 +41,13 @@ class RecommendRequest(Request):
     )
 
 
+class WantedModel(BaseModel):
+    """The part of a `RecommendRequest` that says which lane it is for."""
+
+    model: str | None = None
+    mode: str | None = None
+
+
 def _keep_error(value: object, validate: ValidatorFunctionWrapHandler) -> object:
     try:
         return validate(value)

@@ -11,6 +11,8 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
+from pydantic import ValidationError
+
 from segue.errors import RequestError
 from segue.recommendation import Recommendation
 from segue.recommender import Job
@@ -20,7 +22,7 @@ from segue_service.batcher import SLICE_SECONDS, Batcher, HasLeft
 from segue_service.engine import Answer, Engine
 from segue_service.failures import Failure
 from segue_service.reload import Versions
-from segue_service.schemas import MAX_BATCH_HISTORY, RecommendRequest
+from segue_service.schemas import MAX_BATCH_HISTORY, RecommendRequest, WantedModel
 from segue_service.settings import ServeSettings
 from segue_service.stores import open_store
 from segue_service.stores.availability import Availability
@@ -41,11 +43,18 @@ class Service:
         self.histories = Histories(self._store, settings)
         self.availability = Availability(self._store, self.versions.set_unavailable)
 
+    def check_room(self, body: bytearray) -> None:
+        """In a flood, refuse a request before it is validated, which is much of its cost."""
+        if self._batcher.is_flooded:
+            engine = self.versions.live
+            with suppress(ValidationError, RequestError):
+                wanted = WantedModel.model_validate_json(body)
+                choice = engine.recommender.roster.choose(wanted.model, wanted.mode)
+                self._batcher.check_room(engine, choice)
+
     async def recommend(self, request: RecommendRequest, has_left: HasLeft) -> Recommendation:
         # One request uses one version throughout, even if another goes live meanwhile.
         engine = self.versions.live
-        choice = engine.recommender.roster.choose(request.model, request.mode)
-        self._batcher.check_room(engine, choice)
         lost = request.user_id is not None and not await self._add_stored_histories([request])
         started = perf_counter()
         job = engine.recommender.prepare(request)

@@ -11,6 +11,8 @@ from segue_service import batcher as batcher_module
 from segue_service.batcher import Batcher
 from segue_service.engine import Engine
 from segue_service.failures import Failure, as_failure
+from segue_service.schemas import RecommendRequest
+from segue_service.service import Service
 from segue_service.settings import ServeSettings
 
 pytestmark = pytest.mark.anyio
@@ -88,6 +90,34 @@ async def test_the_queue_is_bounded_by_work_and_not_by_count(rig):
     rig.costs[SLOW] = 0.0125
     assert (await statuses([rig.ask(SLOW) for _ in range(100)])).count(200) in (64, 65, 66)
     assert await statuses([rig.ask(FAST) for _ in range(1_000)]) == [200] * 1_000
+
+
+async def test_a_lane_that_has_just_refused_keeps_a_shorter_queue_for_a_while(rig):
+    async def admitted(model):
+        return (await statuses([rig.ask(model) for _ in range(100)])).count(200)
+
+    rig.costs = dict.fromkeys((SLOW, FAST), 0.013)
+    rig.before_run = lambda jobs: setattr(rig, "now", -sum(map(rig.engine.cost, jobs)))
+    assert [await admitted(model) for model in (SLOW, SLOW, FAST)] == [62, 22, 62]
+    rig.now = 1
+    assert await admitted(SLOW) == 62
+
+
+async def test_a_flood_is_refused_unvalidated_and_only_for_its_own_model(
+    bundle, items, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(batcher_module, "perf_counter", lambda: 0)
+    service = Service(ServeSettings(bundle=bundle, state_dir=tmp_path, deadline_ms=0.01), None)
+    request = RecommendRequest(history=items[:1], model=SLOW)
+    invalid = b'{"model": "isdsrec", "k": 0}'
+    service.check_room(invalid)
+    flood = [asyncio.create_task(service.recommend(request, lambda: False)) for _ in range(2)]
+    await asyncio.sleep(0)
+    with pytest.raises(Failure, match="more work"):
+        service.check_room(invalid)
+    for body in (b'{"model": "popular"}', b'{"model": "nonesuch"}', b'{"model": 1}', b"{", b"[]"):
+        service.check_room(body)
+    assert await statuses(flood) == [200, 429]
 
 
 async def test_a_large_batch_lets_single_requests_through_and_finishes_past_the_deadline(rig):
