@@ -10,7 +10,6 @@ import time
 from pathlib import Path
 
 import numpy as np
-import psutil
 from load import arguments, read_histories, serving
 from wrk import LOAD_CORE, SERVER_CORE, wrk
 
@@ -30,7 +29,7 @@ def milliseconds(call, *arguments, **fields):
 
 
 def memory(server):
-    held = psutil.Process(server.process.pid).memory_info()
+    held = server.workers()[0].memory_info()
     return f"{held.rss / 2**20:,.0f} MB, of which {held.shared / 2**20:,.0f} shared"
 
 

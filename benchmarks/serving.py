@@ -26,6 +26,8 @@ from segue import Recommender
 HERE = Path(__file__).parent
 SHARES = (0.25, 0.5, 0.75, 0.9)
 """Of each server's own throughput, as fixed arrival rates."""
+DEADLINE_MS = 30_000
+"""So long that no server refuses a request."""
 ONE_PASS = "isdsrec:one_pass"
 DRAWN = (ONE_PASS, "blend", "epic:inline", "empty", "eager", "mosec", "sasrec")
 
@@ -55,11 +57,11 @@ def peer(command, environment, body):
 def start_all(stack, options, bodies):
     """Each name's URL, process and request bodies."""
     began = time.monotonic()
-    segue = stack.enter_context(serving(options.bundle, "--deadline-ms", 30_000))
+    segue = stack.enter_context(serving(options.bundle, "--deadline-ms", DEADLINE_MS))
     print(f"A worker was ready in {time.monotonic() - began:.1f} s.")
     mosec = [sys.executable, HERE / "peers.py", "--address", "127.0.0.1", "--log-level", "error"]
     commands = {name: uvicorn(sys.executable, f"peers:{name}") for name in ("empty", "eager")}
-    commands["mosec"] = [*mosec, "--timeout", "30000"]
+    commands["mosec"] = [*mosec, "--timeout", str(DEADLINE_MS)]
     if options.sasrec:
         commands["sasrec"] = uvicorn(options.sasrec / "env/bin/python", "sasrec_peer:app")
     environment = {"BUNDLE": str(options.bundle), "SASREC": str(options.sasrec)}

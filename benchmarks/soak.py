@@ -13,7 +13,6 @@ from load import (
     Callers,
     arguments,
     copy_live_version,
-    eventually,
     message,
     publish_copy,
     read_histories,
@@ -71,8 +70,7 @@ def main() -> None:
     histories = read_histories(args.bundle, args.log)
     with tempfile.TemporaryDirectory() as folder:
         bundle = copy_live_version(args.bundle, folder)
-        with serving(bundle, "--workers", WORKERS) as server:
-            eventually(lambda: len(server.workers()) == WORKERS)
+        with serving(bundle, workers=WORKERS) as server:
             traffic = mixed_traffic(histories, list(server.http.get("/model").json()["models"]))
             uvloop.run(measure(server, bundle, traffic, args.minutes))
 

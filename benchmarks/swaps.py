@@ -62,8 +62,7 @@ def main() -> None:
     requests = [message("/recommend", {"history": history}) for history in histories.values()]
     with tempfile.TemporaryDirectory() as folder:
         bundle = copy_live_version(args.bundle, folder)
-        with serving(bundle, "--workers", WORKERS) as server:
-            eventually(lambda: len(server.workers()) == WORKERS)
+        with serving(bundle, workers=WORKERS) as server:
             uvloop.run(measure(server, bundle, requests, args.swaps))
 
 

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from load import arguments, eventually, serving
+from load import arguments, serving
 
 from segue.bundle import Bundle
 
@@ -32,8 +32,7 @@ def locust(server: Any, flags: list[str]) -> None:
 
 def measure(bundle: Path, workers: int, flags: list[str]) -> tuple[float, float]:
     """The MB that the tables take, and that everything takes, after a load."""
-    with serving(bundle, "--workers", workers) as server:
-        eventually(lambda: len(server.workers()) == workers)
+    with serving(bundle, workers=workers) as server:
         print(f"--workers {workers}")
         locust(server, flags)
         maps = [area for worker in server.workers() for area in worker.memory_maps()]

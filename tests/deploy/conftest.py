@@ -33,7 +33,7 @@ def run(root):
 @pytest.fixture(scope="module")
 def server(bundle):
     # The long deadline keeps a busy test machine from turning requests away.
-    with serving(bundle, "--workers", 2, "--deadline-ms", 60_000) as server:
+    with serving(bundle, "--deadline-ms", 60_000, workers=2) as server:
         yield server
 
 

@@ -52,9 +52,8 @@ def test_swaps_under_load_fail_no_request_and_keep_settings_and_availability(own
             replies.append(server.http.post("/recommend/batch", json=batch).json()["results"])
         return replies
 
-    flags = ["--workers", 2, "--default-model", "popular", "--deadline-ms", 60_000]
-    with serving(own_bundle, *flags) as server, ThreadPoolExecutor(2) as pool:
-        eventually(lambda: len(server.workers()) == 2)
+    flags = ["--default-model", "popular", "--deadline-ms", 60_000]
+    with serving(own_bundle, *flags, workers=2) as server, ThreadPoolExecutor(2) as pool:
         server.http.put("/items/availability", json={"unavailable": [items[1]]})
         asking = [pool.submit(keep_asking) for _ in range(2)]
         try:
@@ -102,8 +101,7 @@ def test_a_version_whose_files_arrive_late_goes_live_when_they_have(own_bundle):
 
 def test_new_workers_serve_the_last_good_version_while_current_is_broken(own_bundle):
     good = Bundle(own_bundle).current()
-    with serving(own_bundle, "--workers", 2) as server:
-        eventually(lambda: len(server.workers()) == 2)
+    with serving(own_bundle, workers=2) as server:
         point_current_at(own_bundle, "missing")
         dead = server.workers()
         for worker in dead:

@@ -87,10 +87,9 @@ def test_a_containers_quota_limits_the_cores(tmp_path, monkeypatch, files, limit
 
 @pytest.fixture(scope="module")
 def pair(bundle):
-    env = {"SEGUE_WORKERS": "2", "SEGUE_DEFAULT_MODEL": "popular", "SEGUE_IDLE_SECONDS": "1"}
-    with serving(bundle, env=env) as server:
+    env = {"SEGUE_DEFAULT_MODEL": "popular", "SEGUE_IDLE_SECONDS": "1"}
+    with serving(bundle, env=env, workers=2) as server:
         server.http.headers["connection"] = "close"
-        eventually(lambda: len(server.workers()) == 2)
         yield server
 
 
@@ -188,7 +187,7 @@ def test_sigterm_finishes_the_request_in_flight_and_exits_0(bundle, workers):
         except ConnectionError:
             return True
 
-    with serving(bundle, "--workers", workers) as server, connect(server) as connection:
+    with serving(bundle, workers=workers) as server, connect(server) as connection:
         head = b"POST /recommend HTTP/1.1\r\nexpect: 100-continue\r\ncontent-length: 2\r\n\r\n"
         connection.sendall(head)
         assert connection.recv(4096).startswith(b"HTTP/1.1 100")
@@ -215,8 +214,7 @@ def test_workers_stop_when_their_supervisor_is_killed(bundle):
         except psutil.NoSuchProcess:
             return True
 
-    with serving(bundle, "--workers", 2) as server:
-        eventually(lambda: len(server.workers()) == 2)
+    with serving(bundle, workers=2) as server:
         workers = server.workers()
         server.process.kill()
         eventually(lambda: all(map(has_stopped, workers)))

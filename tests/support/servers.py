@@ -69,12 +69,13 @@ class Server:
 
 
 @contextlib.contextmanager
-def serving(bundle, *flags, env=None):
+def serving(bundle, *flags, env=None, workers=1):
     """Run `segue serve` on a free port, with a state folder of its own unless a flag names one."""
     with tempfile.TemporaryDirectory() as folder:
         port, log_file = free_port(), Path(folder, "log")
         own = {name: value for name, value in os.environ.items() if not name.startswith("SEGUE_")}
-        own |= {"SEGUE_STATE_DIR": f"{folder}/state", "TMPDIR": folder, **(env or {})}
+        own |= {"SEGUE_STATE_DIR": f"{folder}/state", "TMPDIR": folder}
+        own |= {"SEGUE_WORKERS": str(workers), **(env or {})}
         command = [*SEGUE, "serve", str(bundle), "--port", str(port), *map(str, flags)]
         with log_file.open("ab") as log:
             process = subprocess.Popen(command, env=own, stderr=log, start_new_session=True)
@@ -83,7 +84,7 @@ def serving(bundle, *flags, env=None):
             limits = httpx.Limits(max_connections=None)
             with httpx.Client(base_url=url, timeout=60, limits=limits, trust_env=False) as http:
                 server = Server(url, http, process, log_file)
-                eventually(lambda: _is_ready(server), 120)
+                eventually(lambda: _is_ready(server) and len(server.workers()) == workers, 120)
                 yield server
         finally:
             process.terminate()
