@@ -25,7 +25,7 @@ from segue_training.run import Run, has_fast_bfloat16
 from segue_training.trainers import TRAINERS
 from segue_training.validation import serving_scorers
 
-CASES = 8_000
+CASES = 6_000
 SCORERS = {"isdsrec": "isdsrec:one_pass", "epic": "epic:inline"}
 SMALL = {
     "validation_cases": 500,

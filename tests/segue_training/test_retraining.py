@@ -84,6 +84,17 @@ def test_a_warm_start_keeps_what_was_learned_and_holds_out_only_newer_events(tmp
     assert (new.table("epic/sids")[rows] == old.table("epic/sids")).all()
 
 
+def test_a_warm_start_learns_new_items_and_keeps_the_old_pattern(tmp_path, live):
+    new = pl.read_csv(ring_log(tmp_path / "new.csv", start=LATER, name="v"))
+    parts = [pl.read_csv(tmp_path / "old.csv"), new.with_columns(item_id="a" + pl.col("item_id"))]
+    pl.concat(parts).write_csv(tmp_path / "both.csv")
+    longer = ALONE | {"isdsrec": {"epochs": 16}}
+    version = train_tiny(tmp_path / "both.csv", tmp_path / "out", options=WARM, **longer).version
+    assert version.manifest.validation["isdsrec"]["ndcg@10"] > 0.4
+    answer = Recommender.load(tmp_path / "out", runtime="torch").recommend(["i3", "i4"], k=3)
+    assert "i5" in [item.item_id for item in answer.items]
+
+
 def test_a_warm_start_with_nothing_new_warns_and_reports_no_figure(tmp_path, live):
     notes = Notes()
     outcome = train_tiny(

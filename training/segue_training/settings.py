@@ -47,7 +47,10 @@ class IsdsrecSettings(FitSettings, IsdsrecConfig):
         None, description="Keep a history's items out of its negatives. Unset: if repeats are rare."
     )
     id_dropout: float = Field(
-        5.0, ge=0, description="c: an item with n events hides its ID in c / (c + n) of batches."
+        5.0,
+        ge=0,
+        description="c: an item with n events hides its ID in c / (c + n) of batches, or in an m-th of "
+        "that if m items have its text.",
     )
     detail_dropout: float = Field(
         0.05, ge=0, lt=1, description="The share of examples that hide times, and that hide types."
