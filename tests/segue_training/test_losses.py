@@ -14,7 +14,7 @@ from segue.manifest import Holdout
 from segue_training.dataset import build_dataset
 from segue_training.epic.adapter_loss import item_loss
 from segue_training.epic.lessons import mask_states
-from segue_training.isdsrec.objective import Objective
+from segue_training.isdsrec.objective import Objective, hiding_chances
 from segue_training.isdsrec.scales import fit_scales
 from segue_training.settings import AdapterSettings, narrow
 from segue_training.softmax import sampled_cross_entropy, table_cross_entropy
@@ -71,6 +71,12 @@ def test_joint_loss_adds_the_mean_squared_noise_error_over_real_events(tmp_path)
     batch = data.examples[:20]
     loss = objective.loss(batch, [batch.windows(12)], np.random.default_rng(0))
     assert loss.item() == pytest.approx(math.log(30) + 0.4 * 3**2)
+
+
+def test_items_with_one_text_share_one_chance_of_hiding_their_id():
+    counts, texts = np.array([5, 5, 15, 5]), np.array([[1, 0], [0, 1], [1, 0], [1, 1]], "f4")
+    assert hiding_chances(counts, texts, 5).tolist() == [0.25, 0.5, 0.125, 0.5]
+    assert hiding_chances(counts, texts[:, :0], 5).tolist() == [0.5, 0.5, 0.25, 0.5]
 
 
 def loss_of(size, is_whole, **settings):

@@ -111,10 +111,12 @@ class BlendSettings(Record):
 
 
 class WarmSettings(Record):
-    effort: float = Field(0.2, gt=0, description="Scales every stage's epochs.")
-    learning_rate: float = Field(0.25, gt=0, description="Scales every stage's learning rate.")
+    """New events need about as many passes as from the start, so the saving is on old ones."""
+
+    effort: float = Field(0.5, gt=0, description="Scales every stage's epochs.")
+    learning_rate: float = Field(0.5, gt=0, description="Scales every stage's learning rate.")
     old_events: float = Field(
-        0.35, gt=0, le=1, description="The share of the older examples that each epoch reads."
+        0.15, gt=0, le=1, description="The share of the older examples that each epoch reads."
     )
 
 

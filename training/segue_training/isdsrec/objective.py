@@ -25,6 +25,20 @@ from segue_training.softmax import sampled_cross_entropy, table_cross_entropy
 NOISE_ROWS = 1 << 15
 
 
+def hiding_chances(counts: Ints, semantic: Floats, strength: float) -> Floats:
+    """The share of batches in which each item hides its ID.
+
+    Rare items hide it most, so the row for unknown IDs comes to mean "a rare item". Items with the
+    same text split one chance between them, as only their IDs tell them apart.
+    """
+    chances = strength / (strength + counts)
+    if not semantic.size:
+        return chances
+    texts = [hash(row.tobytes()) for row in semantic]
+    _, text_of, sharing = np.unique(texts, return_inverse=True, return_counts=True)
+    return chances / sharing[text_of]
+
+
 class Objective:
     def __init__(
         self,
@@ -41,8 +55,7 @@ class Objective:
         self._tensor = partial(torch.as_tensor, device=device)
         counts = data.counts()[: data.summary.trained_items]
         self._semantic = torch.tensor(semantic[: len(counts)], device=device)
-        # Rare items hide their ID most, so the row for unknown IDs comes to mean "a rare item".
-        self._hides_id = settings.id_dropout / (settings.id_dropout + counts)
+        self._hides_id = hiding_chances(counts, semantic[: len(counts)], settings.id_dropout)
         self._in_softmax = np.minimum(1, settings.sampled_items * counts**0.5 / (counts**0.5).sum())
         self._samples = len(counts) > settings.softmax_items and not settings.negatives
         self._mask_seen = data.exclude_seen if settings.mask_seen is None else settings.mask_seen
