@@ -25,7 +25,7 @@ from segue_training.softmax import sampled_cross_entropy, table_cross_entropy
 NOISE_ROWS = 1 << 15
 
 
-def hiding_chances(counts: Ints, semantic: Floats, strength: float) -> Floats:
+def hiding_chances(counts: Floats, semantic: Floats, strength: float) -> Floats:
     """The share of batches in which each item hides its ID.
 
     Rare items hide it most, so the row for unknown IDs comes to mean "a rare item". Items with the
