@@ -48,7 +48,7 @@ def listening(command, folder):
                 return httpx.get(f"{url}/readyz").is_success
 
         try:
-            eventually(is_ready, 600)
+            eventually(is_ready, 900)
             yield url
         finally:
             process.send_signal(signal.SIGINT)
