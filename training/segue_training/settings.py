@@ -49,8 +49,8 @@ class IsdsrecSettings(FitSettings, IsdsrecConfig):
     id_dropout: float = Field(
         5.0,
         ge=0,
-        description="c: an item with n events hides its ID in c / (c + n) of batches, or in an m-th of "
-        "that if m items have its text.",
+        description="c: an item with n events hides its ID in c / (c + n) of batches, or in an "
+        "m-th of that if m items have its text.",
     )
     detail_dropout: float = Field(
         0.05, ge=0, lt=1, description="The share of examples that hide times, and that hide types."
