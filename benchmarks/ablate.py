@@ -19,6 +19,7 @@ from segue.bundle.publishing import Draft
 from segue.data.visits import Question
 from segue.readers.events import read_log
 from segue.readers.items import read_items
+from segue.search.query import EVERYTHING
 from segue_cli.progress import showing_stages
 from segue_training.config.presets import load_settings
 from segue_training.data.dataset import build_dataset
@@ -29,14 +30,7 @@ from segue_training.trainers.validation import serving_scorers
 
 CORRUPTED_SHARE = 0.2
 SCORERS = {"isdsrec": "isdsrec:one_pass", "epic": "epic:inline"}
-SMALL = {
-    "validation_cases": 500,
-    "epic": {
-        "validation_cases": 100,
-        "backbone": {"epochs": 1, "distillation": 0},
-        "adapter": {"epochs": 1},
-    },
-}
+FEW_CHECKS = {"epic": {"validation_cases": 20}}
 
 
 def corrupted(queries, items):
@@ -50,7 +44,7 @@ def corrupted(queries, items):
 
 def gains(model, config, version, data, cases, run):
     """Train one variant, and give each case's NDCG@10 from clean and from corrupted histories."""
-    settings = load_settings("default", config, **SMALL)
+    settings = load_settings("default", config, holdout=version.manifest.holdout.kind, **FEW_CHECKS)
     with tempfile.TemporaryDirectory() as folder:
         draft = Draft(shutil.copytree(version.path, Path(folder, "version")))
         if settings.encoder == "none":
@@ -61,6 +55,8 @@ def gains(model, config, version, data, cases, run):
         trained = Version(draft.path, version.manifest.model_copy(update=models))
         scorer = serving_scorers(trained, run)[SCORERS[model]]
         clean = data.queries(cases, 10)
+        if model == "epic":  # Its paper keeps seen items.
+            clean = [replace(query, allowed=EVERYTHING) for query in clean]
         queries = {"clean": clean, "corrupted": list(corrupted(clean, data.summary.trained_items))}
         lists = {
             name: [
@@ -82,7 +78,7 @@ def main():
     parser.add_argument("model", choices=SCORERS)
     parser.add_argument("--share", type=float, default=1, help="of the examples, in each epoch")
     parser.add_argument("--cases", type=int, default=25_000, help="validation events to rank")
-    parser.add_argument("--only", default="", help="the ablations whose names contain this")
+    parser.add_argument("--only", nargs="+", default=[""], help="words of the ablations' names")
     options = parser.parse_args()
     version, device = Bundle(options.bundle).open(), torch.device("cpu")
     data = build_dataset(read_log(options.log), read_items(options.items), version.manifest.holdout)
@@ -94,7 +90,7 @@ def main():
         for name, own in whole.items():
             print(f"{options.model}, {name}: {own.mean():.4f}", flush=True)
         for config in sorted(Path(__file__).parent.glob(f"ablations/{options.model}-*.toml")):
-            if options.only not in config.stem:
+            if not any(word in config.stem for word in options.only):
                 continue
             for name, own in gains(options.model, config, version, data, cases, run).items():
                 change = (own - whole[name]) / whole[name].mean()

@@ -17,6 +17,7 @@ from segue import Recommender
 from segue.bundle.opening import Bundle
 from segue.ranking.entries import MAX_HISTORY
 from segue.ranking.request import MAX_ID_LIST, MAX_K, Request
+from segue.scorers.batch import Batch
 from segue.scorers.isdsrec.scorer import TABLE
 from segue_training.trainers.indexes import build_ivf
 
@@ -45,7 +46,8 @@ def describe_training(bundle):
 def recall_on_a_real_table(bundle, histories):
     recommender = Recommender.load(bundle)
     queries = [recommender.prepare(Request(history=history)).query for history in histories]
-    users, _ = recommender.registry.by_name()["isdsrec:one_pass"].encode(queries)
+    batch = Batch(queries, len(recommender.catalog))
+    users, _ = recommender.registry.by_name()["isdsrec:one_pass"].encode(batch)
     _, facts = build_ivf(Bundle(bundle).peek().table(TABLE), users)
     print(f"An index on {bundle}: {facts}")
 

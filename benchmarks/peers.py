@@ -55,17 +55,15 @@ def in_eager_torch():
     from segue.bundle.opening import Bundle
     from segue.data.history import History
     from segue.scorers.isdsrec.config import TrainedIsdsrec
-    from segue.scorers.isdsrec.graphs import load
-    from segue.scorers.isdsrec.scorer import TABLE, IsdsrecScorer, graph_name
-    from segue.search.exact_index import ExactIndex
+    from segue.scorers.isdsrec.graphs import eager_scorer, load_network
+    from segue.scorers.isdsrec.scorer import TABLE
     from segue.search.query import Allowed, Query
 
     torch.set_num_threads(1)
     version = Bundle(os.environ["BUNDLE"]).open()
     catalog, table = version.catalog(), version.table(TABLE)
     trained = TrainedIsdsrec.model_validate(version.manifest.models["isdsrec"].config)
-    graph = load(version)[graph_name(trained, "one_pass")]
-    scorer = IsdsrecScorer(trained, trained.step, table, graph, ExactIndex(table))
+    scorer = eager_scorer(load_network(version), trained, table.copy(), trained.step)
 
     def query(body):
         items = catalog.lookup(event.item_id for event in body.history)

@@ -20,16 +20,7 @@ SMALL = {
     "encoder": "none",
     "validation_cases": 500,
     "isdsrec": {"dim": 64, "layers": 1, "feed_forward": 128, "epochs": 4, "learning_rate": 0.01},
-    "epic": {
-        "backbone": {
-            "dim": 64,
-            "layers": 1,
-            "feed_forward": 128,
-            "epochs": 2,
-            "learning_rate": 0.01,
-        },
-        "adapter": {"dim": 32, "epochs": 1},
-    },
+    "epic": {"backbone": {"epochs": 2}, "adapter": {"epochs": 1}},
 }
 """Small networks keep the demo short. A time limit would leave a slow machine untrained models."""
 

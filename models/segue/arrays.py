@@ -16,6 +16,11 @@ def rows_of(table: Floats, items: Ints) -> Floats:
     return table.take(items, axis=0).astype(np.float32, copy=False)
 
 
+def products(table: Floats, items: Ints, vectors: Floats) -> Floats:
+    """Each vector's inner product with its own items. items: [batch, n]. vectors: [batch, dim]."""
+    return (rows_of(table, items) @ vectors[:, :, None])[..., 0]
+
+
 def ranges(starts: Ints, counts: Ints) -> Ints:
     """Join `arange(start, start + count)` for each pair."""
     before = counts.cumsum() - counts

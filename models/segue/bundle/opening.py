@@ -46,6 +46,10 @@ class Version:
                 return path
             return self.copies.of(path, self.manifest.files[name]) or path
 
+    def has(self, name: str) -> bool:
+        """A version that is still being trained has files that its manifest doesn't list yet."""
+        return (self.path / name).exists() or name in self.manifest.files
+
     def can_map(self, name: str) -> bool:
         """Whether `file(name)` is safe to memory-map. If not, read it into memory."""
         # Windows itself refuses to truncate a file that is mapped.

@@ -28,10 +28,11 @@ class Catalog:
     def lookup(self, item_ids: Iterable[str]) -> Ints:
         """Each ID's index, or -1 for an ID that the catalog lacks."""
         ids = item_ids if isinstance(item_ids, list) else list(item_ids)
-        items = np.fromiter(map(self._index.get, ids, repeat(-1)), np.int64, len(ids))
-        for row in (items < 0).nonzero()[0].tolist():
-            items[row] = self._index.get(_as_read(ids[row]), -1)
-        return items
+        items = list(map(self._index.get, ids, repeat(-1)))
+        if -1 in items:
+            pairs = zip(ids, items, strict=True)
+            items = [self._index.get(_as_read(id_), -1) if at < 0 else at for id_, at in pairs]
+        return np.array(items, np.int64)
 
     def known(self, item_ids: Iterable[str]) -> Ints:
         """The indices of the IDs that the catalog has."""

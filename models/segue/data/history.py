@@ -1,6 +1,6 @@
 """Histories as model input. Training, evaluation and serving all cut their windows here."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -8,7 +8,6 @@ import numpy as np
 
 from segue.arrays import Bools, Floats, Ints
 
-FIRST: Ints = np.zeros(1, np.int64)
 NO_LATER_RUN = np.array([2**62])
 
 
@@ -20,6 +19,9 @@ class History(NamedTuple):
     """Unix seconds in 64 bits. All NaN if the history has no times."""
     types: Ints
     """1 + the position in the bundle's event types, or 0 for an unknown type."""
+
+    def take(self, events: Ints | Bools | slice) -> "History":
+        return History(self.items[events], self.times[events], self.types[events])
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,16 +89,6 @@ class Timeline:
             mask=back[:-1] < lengths[:, None],
             lengths=lengths,
         )
-
-
-def windows_by_length(histories: Sequence[History], length: int) -> Iterator[tuple[Ints, Windows]]:
-    """Windows in groups of similar length, each with its rows in `histories`."""
-    if len(histories) == 1:  # The usual call of a quiet service, where every step counts.
-        yield FIRST, Timeline(histories[0]).windows(FIRST, FIRST + len(histories[0].items), length)
-        return
-    timeline, starts, ends = Timeline.join(histories)
-    for rows in similar_lengths(np.minimum(ends - starts, length)):
-        yield rows, timeline.windows(starts[rows], ends[rows], length)
 
 
 def similar_lengths(lengths: Ints, call_cost: int = 24) -> list[Ints]:

@@ -1,6 +1,7 @@
 """Visits, and the three questions that they give rise to. Training and serving share these."""
 
 from enum import StrEnum
+from typing import Any
 
 import numpy as np
 
@@ -19,17 +20,17 @@ class Question(StrEnum):
     BASKET = "basket"
 
 
-def is_new_visit(before: Floats | float, after: Floats | float, by_day: bool) -> Bools:
+def is_new_visit(before: Floats | float, after: Floats | float, by_day: bool) -> Any:
     """Whether a user's event at `after` starts a visit, given their previous one at `before`.
 
     In a log dated by the day, a visit is a day. Where either time is unknown (NaN), events can't
     be grouped, so each is a visit of its own.
     """
-    pause = np.subtract(after, before)
+    pause = after - before
     same = pause <= LONGEST_PAUSE
     if by_day:
         same |= (pause < SHORTEST_DAY) & (after // DAY == before // DAY)
-    return ~same
+    return same ^ True  # A negation that suits arrays and plain numbers alike.
 
 
 def visit_starts(times: Floats, is_first: Bools, by_day: bool) -> Bools:

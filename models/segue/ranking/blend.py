@@ -1,32 +1,32 @@
 """The blend: retrieve from several sources, compute features, and rerank for the question."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from segue.arrays import Floats, Ints, is_in
+from segue.arrays import Floats
 from segue.bundle.manifest import FrozenModel
 from segue.bundle.opening import SEMANTIC, Version
-from segue.data.history import History
-from segue.data.visits import Question, question_of
+from segue.data.visits import Question
 from segue.errors import BundleError
-from segue.ranking.features import FEATURES, Candidates, compute
+from segue.ranking.features import FEATURES, Candidates, FeatureList
 from segue.ranking.reranker import Reranker, Weights
 from segue.ranking.retrieval import SOURCES, retrieve
 from segue.ranking.signals import SHARE_SMOOTHING, Models, Signals, Stat, Tables
 from segue.runtimes import Runtime
-from segue.scorers import popular
-from segue.scorers.counting import Votes, strongest_voter
-from segue.scorers.isdsrec.scorer import IsdsrecScorer
+from segue.scorers import followers, popular
+from segue.scorers.counting import because
+from segue.scorers.isdsrec import scorer as isdsrec
+from segue.search.lists import Lists, parts
 from segue.search.query import Explanation, Modes, Query, Ranked, Scorer
+from segue.search.selection import best_of_lists
 
-NETWORK = "isdsrec:one_pass"
 COUNTS = "counts"
 """The mode that leaves ISDSRec and EPIC out, to show what they add."""
-LARGEST_BATCH = 64
+LARGEST_BATCH = 32
 """The arrays of a larger one no longer fit in the CPU's cache."""
 
 FORMAT_1_SOURCES = {"recent": 50, "epic": 50, "isdsrec": 100, "popular": 10, "followers": 100}
@@ -72,32 +72,48 @@ class TrainedBlend(FrozenModel):
 class Blend:
     def __init__(self, recipe: Recipe, tables: Tables, models: Models) -> None:
         self._recipe, self._tables, self._models = recipe, tables, models
+        self._features = FeatureList(recipe.features)
         self._rerankers = {name: Reranker(weights) for name, weights in recipe.weights.items()}
 
     def rank(self, queries: Sequence[Query]) -> list[Ranked]:
-        if len(queries) > LARGEST_BATCH:
-            half = len(queries) // 2
-            return self.rank(queries[:half]) + self.rank(queries[half:])
-        candidates, features = self.gather(queries)
-        answers = []
-        for row, (query, part) in enumerate(zip(queries, candidates.parts, strict=True)):
-            rerank = self._rerankers.get(
-                self._question(query), self._rerankers[Question.NEXT_EVENT]
-            )
-            scores = rerank(features[:, part])
-            if self._tables.has_drift and len(scores):
-                scores = self._with_surges(scores, candidates.stats[Stat.DRIFT, part])
-            ranked = Ranked.best(candidates.items[part], scores, query.k)
-            if query.explain:
-                ranked.explanation = self._explain(candidates.signals, row, ranked.items)
-            answers.append(ranked)
-        return answers
+        rows_by_question: dict[Question, list[int]] = defaultdict(list)
+        for row, query in enumerate(queries):
+            rows_by_question[query.question(self._tables.by_day)].append(row)
+        answers: dict[int, Ranked] = {}
+        for question, all_rows in rows_by_question.items():
+            for start in range(0, len(all_rows), LARGEST_BATCH):
+                rows = all_rows[start : start + LARGEST_BATCH]
+                ranked = self._rank([queries[row] for row in rows], question)
+                answers.update(zip(rows, ranked, strict=True))
+        return [answers[row] for row in range(len(queries))]
 
-    def gather(self, queries: Sequence[Query]) -> tuple[Candidates, Floats]:
+    def gather(self, queries: Sequence[Query], question: Question) -> tuple[Candidates, Floats]:
         """Retrieve, and compute the features. Fitting the reranker calls this too."""
-        signals = Signals(list(map(self._with_ties_sorted, queries)), self._tables, self._models)
+        signals = self._signals(queries, question)
         candidates = Candidates(signals, retrieve(signals, self._recipe.sources))
-        return candidates, compute(candidates, self._recipe.features)
+        return candidates, self._features(candidates)
+
+    def _signals(self, queries: Sequence[Query], question: Question) -> Signals:
+        signals = Signals(queries, self._tables, self._models)
+        if question in self._recipe.unordered_ties:
+            signals.sequences = signals.sequences.with_ties_sorted()
+        return signals
+
+    def _rank(self, queries: Sequence[Query], question: Question) -> list[Ranked]:
+        candidates, features = self.gather(queries, question)
+        scores = (self._rerankers.get(question) or self._rerankers[Question.NEXT_EVENT])(features)
+        offsets, items, _ = candidates.lists
+        if self._tables.has_drift:
+            for part in parts(offsets):
+                scores[part] = self._with_surges(scores[part], candidates.stats[part, Stat.DRIFT])
+        answers = best_of_lists(Lists(offsets, items, scores), candidates.signals.counts).ranked()
+        for query, ranked in zip(queries, answers, strict=True):
+            if query.explain:
+                alone = (
+                    candidates.signals if len(queries) == 1 else self._signals([query], question)
+                )
+                ranked.explanation = self._explain(alone, ranked.items.tolist())
+        return answers
 
     def _with_surges(self, scores: Floats, drift: Floats) -> Floats:
         """Add to each item's probability the share of sales that it has gained since training.
@@ -107,58 +123,35 @@ class Blend:
         gained = SHARE_SMOOTHING / len(self._models.text) * np.expm1(np.maximum(drift, 0))
         return np.logaddexp(scores, np.logaddexp.reduce(scores) + np.log(gained + 1e-30))
 
-    def _question(self, query: Query) -> Question:
-        times = query.history.times
-        last_event = times[-1] if len(times) else np.nan
-        return question_of(last_event, query.at, len(query.cart) > 0, self._tables.by_day)
-
-    def _with_ties_sorted(self, query: Query) -> Query:
-        if self._question(query) not in self._recipe.unordered_ties:
-            return query
-        items, times, types = query.history
-        if not (tied := times[1:] == times[:-1]).any():
-            return query
-        moments = np.append(0, (~tied).cumsum())
-        order = ((moments * len(self._models.text) + items) << 8 | types).argsort()
-        return replace(query, history=History(items[order], times, types[order]))
-
-    def _explain(self, signals: Signals, row: int, items: Ints) -> Explanation:
-        """ISDSRec's view of the history, and for each item its sources and its strongest tie."""
-        sources, keys = self._recipe.sources, items + row * signals.catalog_size
+    def _explain(self, signals: Signals, items: list[int]) -> Explanation:
+        """ISDSRec's view of one history, and for each item its sources and its strongest tie."""
+        sources, tables = self._recipe.sources, self._tables
         proposed = {
-            name: signals.followers.keys if name == "followers" else SOURCES[name](signals, count)
+            name: set(SOURCES[name](signals, count).items.tolist())
             for name, count in sources.items()
         }
-        from_source = {name: is_in(keys, np.sort(own)) for name, own in proposed.items()}
-        follower_keys, seeds, counts = signals.follower_rows
-        ties = [Votes(follower_keys, seeds.items, counts[:, 0])]
+        voters = followers.voters(tables.followers, signals, by_recency=False)
         if "together" in sources:
-            ties += [signals.together_votes, signals.also_bought_votes]
-            if len(signals.queries[row].cart):
-                ties[:2] = ties[1], ties[0]
-        explained = []
-        for place, (item, key) in enumerate(zip(items.tolist(), keys.tolist(), strict=True)):
-            entry = {
-                "item": item,
-                "sources": [name for name in sources if from_source[name][place]],
-            }
-            voters = (strongest_voter(votes, key) for votes in ties)
-            if (voter := next((v for v in voters if v is not None), None)) is not None:
-                entry["because"] = {"item": voter}
-            explained.append(entry)
-        of_network = signals.encoded[1][row] if "isdsrec" in sources else {}
+            in_baskets = tables.together.voters(signals.basket)
+            voters = voters | in_baskets if len(signals.queries[0].cart) else in_baskets | voters
+            voters = tables.also_bought.voters(signals.favourites) | voters
+        explained = [
+            because(item, voters)
+            | {"sources": [name for name in sources if item in proposed[name]]}
+            for item in items
+        ]
+        of_network = signals.network.explanations[0] if "isdsrec" in sources else {}
         return of_network | {"items": explained}
 
 
 def load_models(version: Version, others: Mapping[str, Scorer], partner: str | None) -> Models:
-    network = others[NETWORK]
-    assert isinstance(network, IsdsrecScorer)
+    network = isdsrec.find(others)
     return Models(version.table(SEMANTIC), network, others[partner] if partner else None)
 
 
 def scorers(version: Version, runtime: Runtime, others: Mapping[str, Scorer]) -> Modes:
     trained = TrainedBlend.model_validate(version.manifest.models["blend"].config)
-    known = {*FEATURES, *SOURCES, "followers"}
+    known = {*FEATURES, *SOURCES}
     if unknown := {*trained.full.features, *trained.full.sources} - known:
         raise BundleError(
             f"{version.path} blends what this Segue lacks: {', '.join(unknown)}. Upgrade Segue."

@@ -137,8 +137,8 @@ class Recommender:
 
     def _reply(self, job: Job, ranked: Ranked) -> Recommendation:
         ids = self.catalog.ids
-        pairs = zip(ranked.items.tolist(), ranked.scores.tolist(), strict=True)
-        items = [ScoredItem(ids[item], score) for item, score in pairs]
+        item_ids = map(ids.__getitem__, ranked.items.tolist())
+        items = list(map(ScoredItem, item_ids, ranked.scores.tolist()))
         if job.rules.include:
             rows = self.catalog.attributes(ranked.items, job.rules.include)
             for item, attributes in zip(items, rows, strict=True):

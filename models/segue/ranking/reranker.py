@@ -21,15 +21,18 @@ class Weights(FrozenModel):
 class Reranker:
     def __init__(self, weights: Weights) -> None:
         self._first = np.array([weights.linear, *weights.hidden], np.float32)
-        self._bias = np.array(weights.bias, np.float32)[:, None]
-        self._output = np.array(weights.output, np.float32)
+        self._floors = -np.array([np.inf, *weights.bias], np.float32)[:, None]
+        self._output = np.array([1, *weights.output], np.float32)
+        self._constant = np.float32(np.dot(weights.output, weights.bias))
         self._range = None
         if weights.low and weights.high:
             self._range = np.array([weights.low, weights.high], np.float32)[:, :, None]
 
     def __call__(self, features: Floats) -> Floats:
-        """features: [features, candidates]. Gives each candidate's score."""
+        """features: [features, candidates], which are overwritten. Gives each one's score."""
         if self._range is not None:
-            features = np.minimum(np.maximum(features, self._range[0]), self._range[1])
+            np.maximum(features, self._range[0], out=features)
+            np.minimum(features, self._range[1], out=features)
         layer = self._first @ features
-        return layer[0] + self._output @ np.maximum(layer[1:] + self._bias, 0)
+        # relu(x + bias) is max(x, −bias) + bias, which takes one pass less.
+        return self._output @ np.maximum(layer, self._floors, out=layer) + self._constant

@@ -5,6 +5,7 @@ import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from segue.bundle.opening import RETIRED, Version
 from segue.data.catalog import Catalog
 from segue.data.event_types import EventMeanings, Meaning
 from segue.data.history import History
-from segue.data.visits import Question, question_of
+from segue.data.visits import Question
 from segue.errors import RequestError
 from segue.ranking.boosts import Boosts, Factor
 from segue.ranking.entries import Event
@@ -26,7 +27,7 @@ from segue.search.query import NO_ITEMS, Allowed, Query
 CACHED_BOOSTS = 32
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Plan:
     """All of a request that is the same for any user. A batch job makes it only once."""
 
@@ -40,7 +41,7 @@ class Plan:
     unknown_candidates: list[str]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Job:
     """A checked request, ready for `Recommender.run`."""
 
@@ -67,6 +68,7 @@ class Resolver:
         self._manifest, self._catalog, self._registry = version.manifest, catalog, registry
         self._filters = Filters(catalog)
         self._type_codes = {name: code for code, name in enumerate(self._manifest.event_types, 1)}
+        self._own_type_names = "", *self._manifest.event_types
         self._meanings = EventMeanings.from_options(self._manifest.reading)
         self._retired = version.table(RETIRED)
         self._boosts: dict[bytes, Boosts] = {}
@@ -138,14 +140,14 @@ class Resolver:
 
         `history.types` index `type_names`. By default, they are the bundle's own codes.
         """
-        request, names = plan.rules, type_names or ("", *self._manifest.event_types)
+        request, names = plan.rules, type_names or self._own_type_names
         assert isinstance(request, Request)
         allowed = plan.allowed.without(cart)
         meanings = list(map(self._meanings.of, type_names or ()))
-        if any(meaning != Meaning.INTEREST for meaning in meanings):
+        if meanings.count(Meaning.INTEREST) < len(meanings):
             of_event = np.array(meanings)[history.types]
             allowed = allowed.without(history.items[of_event == Meaning.DISLIKE])
-            history = History(*(column[of_event == Meaning.INTEREST] for column in history))
+            history = history.take(of_event == Meaning.INTEREST)
         only_seen = request.only_seen not in (None, False)
         if only_seen:
             allowed = allowed.within(self._mask_of(_seen(history, names, request.only_seen)))
@@ -154,43 +156,44 @@ class Resolver:
             exclude_seen = self._manifest.exclude_seen and not only_seen
         allowed = allowed.without(_seen(history, names, exclude_seen))
 
-        items, times, types = history
         if type_names is not None:
-            codes = [self._type_codes.get(name, 0) for name in names]
-            types = types if codes == [0] else np.array(codes, np.int64)[types]
+            codes = np.array([self._type_codes.get(name, 0) for name in names], np.int64)
+            history = History(history.items, history.times, codes[history.types])
         # A list for a moment in the past must not know what came after it.
-        end = times.searchsorted(at, "right") if len(times) and times[-1] > at else len(times)
+        if at == at and len(history.times) and history.times[-1] > at:
+            history = history.take(slice(history.times.searchsorted(at, "right")))
         if self._manifest.data.first_timestamp is None:  # Trained without times: they only order.
-            times = np.full(end, np.nan)
-        history = History(items[:end], times[:end], types[:end])
+            history = history._replace(times=np.full(len(history.times), np.nan))
 
-        last_event = times[end - 1] if end else math.nan
-        question = question_of(last_event, at, len(cart) > 0, self._manifest.data.by_day)
-        key = self._registry.choose(request.model, request.mode, question)
-        falls_back = key != POPULAR and not (end or len(cart))
         query = Query(history, request.k, allowed, request.explain, at, cart)
+        question = query.question(self._manifest.data.by_day)
+        key = self._registry.choose(request.model, request.mode, question)
+        falls_back = key != POPULAR and not (len(history.items) or len(cart))
         key = POPULAR if falls_back else key
         return Job(plan, query, question, key, falls_back, unknown_items or [])
 
-    def _history(self, events: Sequence[Event]) -> tuple[History, list[str], list[str]]:
-        """The known events in order of time, the names of their types, and the unknown IDs."""
+    def _history(self, events: Sequence[Event]) -> tuple[History, list[str] | None, list[str]]:
+        """The known events in order of time, any names of their types, and the unknown IDs."""
         ids = [event["item_id"] for event in events]
-        items = self._catalog.lookup(ids)
-        times = np.array([event.get("timestamp", math.nan) for event in events], np.float64)
+        stamps: list[Any] = [event.get("timestamp") for event in events]
         named = [event.get("event_type") for event in events]
-        codes = {name: code for code, name in enumerate(dict.fromkeys(named))}
-        names, types = [name or "" for name in codes], np.zeros(len(named), np.int64)
-        if len(codes) > 1:
-            types[:] = list(map(codes.__getitem__, named))
-        order = times.argsort(kind="stable")  # An unknown time, NaN, sorts last.
-        if len(order) and math.isnan(times[order[-1]]):
-            undated = set(types[np.isnan(times)].tolist())
+        items, times = self._catalog.lookup(ids), np.array(stamps, np.float64)
+        names, types = None, np.zeros(len(ids), np.int64)
+        if any(named):
+            codes = {name: code for code, name in enumerate(dict.fromkeys(named))}
+            names, types[:] = [name or "" for name in codes], list(map(codes.__getitem__, named))
+        history, undated = History(items, times, types), stamps.count(None)
+        if undated:
+            undated_types = {name for name, at in zip(named, stamps, strict=True) if at is None}
             # One undated event voids all the times, unless it is left out of the history anyway.
-            if any(self._meanings.of(names[code]) == Meaning.INTEREST for code in undated):
-                order, times = np.arange(len(items)), np.full(len(items), np.nan)
+            if Meaning.INTEREST in map(self._meanings.of, undated_types):
+                times.fill(np.nan)
+            history = history.take(times.argsort(kind="stable"))  # NaN sorts last.
+        elif stamps != sorted(stamps):
+            history = history.take(times.argsort(kind="stable"))
         if unknown := _unknown(ids, items):
-            order = order[items[order] >= 0]
-        return History(items[order], times[order], types[order]), names, unknown
+            history = history.take(history.items >= 0)
+        return history, names, unknown
 
     def _mask_of(self, items: Ints) -> Bools:
         mask = np.zeros(len(self._catalog), np.bool_)
@@ -223,5 +226,6 @@ def _seen(history: History, type_names: Sequence[str], which: SeenItems | None) 
 
 
 def _unknown(ids: Sequence[str], items: Ints) -> list[str]:
-    rows = (items < 0).nonzero()[0].tolist()
-    return list(dict.fromkeys(ids[row] for row in rows)) if rows else []
+    if -1 not in (found := items.tolist()):
+        return []
+    return list(dict.fromkeys(id_ for id_, item in zip(ids, found, strict=True) if item < 0))

@@ -11,14 +11,15 @@ import numpy as np
 
 from segue.arrays import Floats, Ints
 from segue.bundle.opening import Version
-from segue.data.visits import DAY
-from segue.scorers import followers, together
-from segue.scorers.batch import Batch, Seeds, Tally, lazy
-from segue.scorers.counting import Neighbours, Votes
-from segue.scorers.isdsrec.scorer import IsdsrecScorer
+from segue.scorers import followers, repeats, together
+from segue.scorers.batch import Batch, Tally, lazy
+from segue.scorers.counting import Neighbours
+from segue.scorers.isdsrec.scorer import Found, IsdsrecScorer
 from segue.scorers.popular import PopularScorer
-from segue.scorers.repeats import Purchases
-from segue.search.query import NO_ITEMS, Explanation, Query, Ranked, Scorer
+from segue.scorers.repeats import Own
+from segue.search.lists import NO_SCORES, Lists
+from segue.search.query import NO_ITEMS, Query, Scorer
+from segue.search.selection import best_of_lists
 
 TRENDS, TREND_TIMES = "blend/trends", "blend/trend_times"
 """[periods + 2, catalog]: popularity up to each of a series of times, then all events."""
@@ -58,19 +59,6 @@ class Stat(IntEnum):
     """The log of the item's share of popularity now ÷ at training. `refresh --log` sets it."""
 
 
-class Own(IntEnum):
-    """The columns of `Signals.own`."""
-
-    VISITS = 0
-    FADED_MEDIUM = 1
-    FADED_LONG = 2
-    FADED_BY_VISIT = 3
-    VISITS_AGO = 4
-    LAST_AGE = 5
-    """Days from the item's last purchase to the history's last event."""
-    FIRST_AGE = 6
-
-
 class Tables:
     """The counts that the blend reads. Fitting swaps in counts as they stood at earlier times."""
 
@@ -88,7 +76,9 @@ class Tables:
             self.has_drift = bool(stats[:, Stat.DRIFT].any())
             totals = stats[:, : Stat.REPEAT_RATE].sum(axis=0, dtype=np.float64)
             mean = totals / np.count_nonzero(stats[:, Stat.EVENTS])
-            self.mean_counts = np.maximum(mean, 1e-9).astype(np.float32)
+            self.stat_units = np.ones(len(Stat), np.float32)
+            """Counts are read against the mean item's, so that a busy season shifts nothing."""
+            self.stat_units[: Stat.REPEAT_RATE], self.stat_units[Stat.DRIFT] = mean + 1e-9, np.inf
 
 
 @dataclass(frozen=True)
@@ -106,98 +96,61 @@ class Signals(Batch):
         self.tables, self.models = tables, models
 
     @lazy
-    def encoded(self) -> tuple[Floats, dict[int, Explanation]]:
-        return self.models.network.encode(self.queries)
+    def network(self) -> Found:
+        return self.models.network.search(self, np.maximum(self.counts, FROM_NETWORK))
 
     @lazy
-    def network_best(self) -> list[Ranked]:
-        wide = [Query(q.history, max(q.k, FROM_NETWORK), q.allowed) for q in self.queries]
-        return self.models.network.index.top(self.encoded[0], wide)
-
-    @lazy
-    def partner_best(self) -> list[Ranked]:
+    def partner_best(self) -> Lists:
         if self.models.partner is None:
-            return [Ranked(NO_ITEMS, np.zeros(0))] * len(self.queries)
-        return self.models.partner.rank(
-            [replace(query, k=FROM_PARTNER, explain=False) for query in self.queries]
-        )
-
-    @lazy
-    def follower_rows(self) -> tuple[Ints, Seeds, Floats]:
-        seeds, items, counts = self.tables.followers.of(self.newest(followers.WINDOW))
-        return seeds.rows * self.catalog_size + items, seeds, counts
+            return Lists(np.zeros(len(self.queries) + 1, np.int64), NO_ITEMS, NO_SCORES)
+        queries = [
+            replace(query, history=self.sequences.history(row), k=FROM_PARTNER, explain=False)
+            for row, query in enumerate(self.queries)
+        ]
+        return Lists.of(self.models.partner.rank(queries))
 
     @lazy
     def followers(self) -> Tally:
-        """Counts after and before the recent items, then the last one, then by recency."""
-        keys, seeds, counts = self.follower_rows
-        after, before = counts.T
-        is_last = seeds.weights == 1
-        return Tally.of(
-            keys, after, before, after * is_last, before * is_last, after * seeds.weights
-        )
+        return followers.count(self.tables.followers, self)
 
     @lazy
-    def purchases(self) -> Purchases:
-        return Purchases(self, self.tables.by_day)
+    def purchases(self) -> tuple[Tally, Ints]:
+        """The user's own items, by `Own`, and each query's number of visits."""
+        _, medium, long = HALF_LIVES
+        half_life = self.tables.half_life
+        return repeats.purchases(self, self.tables.by_day, medium * half_life, long * half_life)
 
     @lazy
-    def own(self) -> Tally:
-        purchases, half_life = self.purchases, self.tables.half_life
-        newest = purchases.newest
-        columns = [
-            purchases.counts,
-            purchases.faded(HALF_LIVES[1] * half_life),
-            purchases.faded(HALF_LIVES[2] * half_life),
-            purchases.total(0.8**purchases.visits_ago),
-            purchases.visits_ago[newest],
-            purchases.ages[newest] / DAY,
-            purchases.ages[newest - purchases.counts + 1] / DAY,
-        ]
-        return Tally(purchases.keys, np.array(columns, np.float32))
-
-    @lazy
-    def own_strength(self) -> Floats:
-        """[own.keys]: what picks a user's favourites."""
-        columns, items = self.own.columns, self.own.keys % self.catalog_size
+    def own_by_strength(self) -> Lists:
+        """What picks a user's favourites."""
+        own, _ = self.purchases
+        offsets, items, faded = own.by(Own.FADED_LONG)
         sales = self.tables.item_stats[items, Stat.SALES_MEDIUM]
-        return columns[Own.FADED_LONG] + columns[Own.FADED_BY_VISIT] + 0.1 * np.log1p(sales)
+        strength = faded + own.by(Own.FADED_BY_VISIT).scores + 0.1 * np.log1p(sales)
+        return Lists(offsets, items, strength)
 
     @lazy
-    def together_votes(self) -> Votes:
-        return self.tables.together.votes(together.baskets(self, self.tables.by_day))
+    def favourites(self) -> Lists:
+        offsets, items, _ = best = best_of_lists(self.own_by_strength, self.each(FAVOURITES))
+        return Lists(offsets, items, self.look_up(self.purchases[0], best)[Own.FADED_LONG] + 0.1)
+
+    @lazy
+    def basket(self) -> Lists:
+        return together.baskets(self, self.tables.by_day)
 
     @lazy
     def together(self) -> Tally:
-        """The mean vote, and the mean of the votes' squares, which favours one strong tie."""
-        keys, _, weights = self.together_votes
-        return Tally.of(keys, weights, weights**2)
-
-    @lazy
-    def also_bought_votes(self) -> Votes:
-        """What else the buyers of the user's favourites bought."""
-        keys = self.own.keys
-        chosen = np.sort(self.best(keys, self.own_strength, [FAVOURITES] * len(self.queries)))
-        rows, items = np.divmod(keys[chosen], self.catalog_size)
-        weights = self.own.columns[Own.FADED_LONG, chosen] + 0.1
-        weights = weights / np.bincount(rows, weights)[rows]
-        return self.tables.also_bought.votes(Seeds(rows, items, weights))
+        return self.tables.together.votes(self.basket, self.scratch)
 
     @lazy
     def also_bought(self) -> Tally:
-        return Tally.of(self.also_bought_votes.keys, self.also_bought_votes.weights)
-
-    @lazy
-    def last_times(self) -> Floats:
-        """[queries]: each history's last time, or NaN."""
-        histories = (query.history for query in self.queries)
-        return np.array([times[-1] if len(times) else np.nan for _, times, _ in histories])
+        """What else the buyers of the user's favourites bought."""
+        return self.tables.also_bought.votes(self.favourites, self.scratch)
 
     @lazy
     def at(self) -> Floats:
-        return np.array([query.at for query in self.queries])
+        return np.array([query.at for query in self.queries], np.float64)
 
     @lazy
-    def days_away(self) -> Floats:
-        """[queries]: from the last event until `at`, or 0 where either is unknown."""
-        return np.fmax(self.at - self.last_times, 0) / DAY
+    def last_times(self) -> Floats:
+        return np.array([query.last_time for query in self.queries])

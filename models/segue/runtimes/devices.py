@@ -1,8 +1,6 @@
 """Naming a device, and telling when it is full."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import NamedTuple, Self
 
 from segue.errors import InputError
@@ -32,11 +30,15 @@ class Device(NamedTuple):
         return InputError(f"--device {self.name} can't be used: {cause} Or pass --device cpu.")
 
 
-@contextmanager
-def full_as_memory_error() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        if FULL.search(str(error)):
+class _FullAsMemoryError:
+    """A class, as `contextlib.contextmanager` would add microseconds to every call of a graph."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, Exception) and FULL.search(str(error)):
             raise MemoryError(str(error)) from None
-        raise
+
+
+full_as_memory_error = _FullAsMemoryError()

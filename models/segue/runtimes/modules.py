@@ -1,12 +1,15 @@
 """A torch module as a graph: what is exported to ONNX, and what the torch runtime runs."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from segue.arrays import Array
+
+BATCH_SIZES = (1, 8, 64, 256)
+"""Few, as a batch small enough to pad leaves most of a GPU idle anyway."""
 
 
 @dataclass(frozen=True)
@@ -18,12 +21,27 @@ class TorchGraph:
     """For each input, the names of its leading axes whose size varies. None is a fixed axis."""
     outputs: Mapping[str, Sequence[str | None]]
     """The same for each output."""
-    limits: Mapping[str, int] = field(default_factory=dict)
-    """The largest size of each named axis that has one. Padding stops there."""
+    padded_sizes: Mapping[str, Sequence[int]]
+    """What a GPU pads each named axis to. A call that is larger runs unpadded."""
 
     def __call__(self, *arrays: Array) -> Sequence[Array]:
         """Run eagerly, wherever the module is."""
-        device = next(self.module.parameters()).device
+        device = next(iter(self.module.state_dict().values())).device
         with torch.inference_mode():
             results = self.module(*(torch.tensor(array, device=device) for array in arrays))
         return [result.cpu().numpy() for result in results]
+
+    def with_table(self, table: Tensor) -> "TorchGraph":
+        """The same graph with its first input fixed, so that no call has to send it."""
+        example = dict(list(self.example.items())[1:])
+        return replace(self, module=_WithTable(self.module, table), example=example)
+
+
+class _WithTable(nn.Module):
+    def __init__(self, module: nn.Module, table: Tensor) -> None:
+        super().__init__()
+        self.module = module
+        self.register_buffer("table", table)
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        return self.module(self.table, *inputs)

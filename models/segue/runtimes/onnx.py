@@ -1,17 +1,17 @@
 """Graphs on ONNX Runtime, on the CPU."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import onnxruntime
 
 from segue.arrays import Array
 from segue.bundle.opening import Version
-from segue.errors import needs_extra
 from segue.runtimes import Graph
 from segue.runtimes.devices import full_as_memory_error
+from segue.runtimes.inverted_files import inverted_file
 from segue.search.exact_index import ExactIndex, Index
-from segue.search.int8_index import GRAPH, Int8Index, Int8Table
-from segue.search.ivf_index import IvfIndex
+from segue.search.int8_index import ROUGH_SCORES, Int8Index, format_1_scores
 
 
 def session_options(threads: int | None) -> onnxruntime.SessionOptions:
@@ -35,7 +35,7 @@ class OnnxRuntime:
         self._version = version
         self._options = session_options(threads)
 
-    def graph(self, name: str) -> Graph:
+    def graph(self, name: str, table: str | None = None) -> Graph:
         session = onnxruntime.InferenceSession(
             self._version.file(f"{name}.onnx"), self._options, ["CPUExecutionProvider"]
         )
@@ -44,23 +44,20 @@ class OnnxRuntime:
         outputs = [node.name for node in session.get_outputs()]
 
         def run(*arrays: Array) -> Sequence[Array]:
-            with full_as_memory_error():
+            with full_as_memory_error:
                 return session.run(outputs, dict(zip(inputs, arrays, strict=True)))
 
-        return run
+        return run if table is None else partial(run, self._version.table(table))
 
     def index(self, name: str) -> Index:
         """Whichever kind training chose for a table of this size."""
         version, table = self._version, self._version.table(name)
-        if _has(version, file := f"{name}.faiss"):
-            with needs_extra("cpu"):
-                return IvfIndex.open(table, version.file(file), version.can_map(file))
-        if _has(version, f"{name}.codes.npy"):
-            rounded = Int8Table(*(version.table(f"{name}.{part}") for part in Int8Table._fields))
-            return Int8Index(table, rounded, self.graph(GRAPH))
-        return ExactIndex(table)
+        if version.has(f"{name}.{ROUGH_SCORES}.onnx"):
+            return Int8Index(table, self.graph(f"{name}.{ROUGH_SCORES}"))
+        if version.has(f"{name}.codes.npy"):
+            parts = (version.table(f"{name}.{part}") for part in ("codes", "scales", "offsets"))
+            return Int8Index(table, format_1_scores(self.graph("byte_products"), *parts))
+        return inverted_file(version, name) or ExactIndex(table)
 
-
-def _has(version: Version, name: str) -> bool:
-    """A version that is still being trained has files that its manifest doesn't list yet."""
-    return (version.path / name).exists() or name in version.manifest.files
+    def searching(self, name: str, table: str) -> None:
+        """On a CPU, ONNX Runtime's TopK alone takes longer than all of `index` does."""

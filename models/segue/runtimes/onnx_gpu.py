@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,11 @@ import numpy as np
 import onnxruntime
 from onnxruntime import OrtValue
 
-from segue.arrays import Array, Bools, Floats, Ints
+from segue.arrays import Array
 from segue.bundle.opening import Version
 from segue.runtimes import Graph
 from segue.runtimes.devices import Device, full_as_memory_error
+from segue.runtimes.inverted_files import inverted_file_on
 from segue.runtimes.onnx import session_options
 from segue.search.device_index import FLOOR, DeviceIndex
 from segue.search.exact_index import Index
@@ -21,20 +23,23 @@ from segue.search.exact_index import Index
 CUDA = "CUDAExecutionProvider"
 DRIVER_ADVICE = "Check that `nvidia-smi` lists the GPU, with a driver for CUDA 13."
 
-SEARCH = """
+SEARCH = f"""
 <ir_version: 8, opset_import: ["" : 17]>
 search (
-    float[catalog, dim] table, float[batch, dim] vectors, int64[pairs, 2] excluded,
-    float[pairs] fill, bool[distinct, width] masks, int64[batch] mask_rows,
-    float[1] lowest, int64[1] k
-) => (float[batch, top] scores, int64[batch, top] items) {
+    float[catalog, dim] table, float[batch, dim] vectors,
+    int64[pairs, 2] excluded, float[pairs] penalties, bool[masks, width] banned,
+    int64[batch] banned_rows, bool[k] ranks
+) => (float[batch, k] top_scores, int64[batch, k] top_items) {{
     products = Gemm <transB = 1> (vectors, table)
-    unseen = ScatterND (products, excluded, fill)
-    allowed = Gather (masks, mask_rows)
-    kept = Where (allowed, unseen, lowest)
-    scores, items = TopK (kept, k)
-}
+    unseen = ScatterND (products, excluded, penalties)
+    is_banned = Gather (banned, banned_rows)
+    lowest = Constant <value = float {{{FLOOR}}}> ()
+    kept = Where (is_banned, lowest, unseen)
+    count = Shape (ranks)
+    top_scores, top_items = TopK (kept, count)
+}}
 """
+"""What `DeviceIndex` calls."""
 
 
 class BoundOnnxRuntime:
@@ -46,41 +51,56 @@ class BoundOnnxRuntime:
         self.device = device.name
         self._version = version
         self._device = device
+        self._inverted_file = cache(partial(inverted_file_on, device, version))
         self._options = session_options(threads)
         self._providers = [_cuda(device) if device.kind == "cuda" else ("CPUExecutionProvider", {})]
         # Late, so that a CPU install hears of its wrong ONNX Runtime and not of this import.
         from onnx.parser import parse_model
 
-        search = parse_model(SEARCH).SerializeToString()
+        self._search_model = parse_model(SEARCH)
+        self._tables: dict[str, OrtValue] = {}
         try:
-            self._search = self._load(search)
+            self._search = self._load(self._search_model.SerializeToString())
         except Exception as error:
             cause = " ".join(str(error).split())
             raise device.unusable(f"CUDA did not start ({cause}). {DRIVER_ADVICE}") from error
 
-    def graph(self, name: str) -> Graph:
-        return self._load(self._version.file(f"{name}.onnx"))
+    def graph(self, name: str, table: str | None = None) -> Graph:
+        graph = self._load(self._version.file(f"{name}.onnx"))
+        return graph if table is None else partial(graph, self._resident(table))
 
     def index(self, name: str) -> Index:
-        table = self._version.table(name)
-        with full_as_memory_error():
-            resident = OrtValue.ortvalue_from_numpy(
-                np.ascontiguousarray(table, np.float32), self._device.kind, self._device.number
-            )
-        lowest = np.array([FLOOR], np.float32)
+        return self._inverted_file(name) or self._exact(self._search, name)
 
-        def search(
-            vectors: Floats, excluded: Ints, masks: Bools, mask_rows: Ints, k: int
-        ) -> Sequence[Array]:
-            vectors, fill = vectors.astype(np.float32, copy=False), lowest.repeat(len(excluded))
-            return self._search(
-                resident, vectors, excluded, fill, masks, mask_rows, lowest, np.array([k])
-            )
+    def searching(self, name: str, table: str) -> DeviceIndex | None:
+        if self._inverted_file(table):
+            return None
+        import onnx
 
-        return DeviceIndex(search, len(table))
+        model, search = onnx.load(self._version.file(f"{name}.onnx")), self._search_model.graph
+        graph, outputs = model.graph, list(model.graph.output)
+        graph.node.append(onnx.helper.make_node("Identity", [outputs[0].name], ["vectors"]))
+        graph.node.extend(search.node)
+        graph.input.extend(search.input[2:])
+        del graph.output[:]
+        graph.output.extend([*search.output, *outputs])
+        return self._exact(self._load(model.SerializeToString()), table)
+
+    def _exact(self, search: Graph, table: str) -> DeviceIndex:
+        resident = self._resident(table)
+        return DeviceIndex(partial(search, resident), resident.shape()[0])
+
+    def _resident(self, name: str) -> OrtValue:
+        if name not in self._tables:
+            table = np.ascontiguousarray(self._version.table(name), np.float32)
+            with full_as_memory_error:
+                self._tables[name] = OrtValue.ortvalue_from_numpy(
+                    table, self._device.kind, self._device.number
+                )
+        return self._tables[name]
 
     def _load(self, model: Path | bytes) -> Graph:
-        with full_as_memory_error():
+        with full_as_memory_error:
             session = onnxruntime.InferenceSession(
                 model, self._options, self._providers, enable_fallback=False
             )
@@ -92,7 +112,7 @@ class BoundOnnxRuntime:
         device = self._device.kind, self._device.number
 
         def run(*values: Array | OrtValue) -> Sequence[Array]:
-            with full_as_memory_error():
+            with full_as_memory_error:
                 binding = session.io_binding()
                 for name, value in zip(inputs, values, strict=True):
                     if isinstance(value, OrtValue):

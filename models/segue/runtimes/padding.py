@@ -10,13 +10,6 @@ from segue.runtimes.modules import TorchGraph
 Sizes = tuple[int, ...]
 """The size of each of a graph's named axes."""
 
-GROWTH = 4
-"""Coarse, as a batch small enough to pad leaves most of a GPU idle anyway."""
-LARGEST_COMMON = 256
-"""The service's largest batch."""
-MOST_CELLS = 1 << 14
-"""Caps the product of a common shape's sizes. A capture's scratch memory grows with it."""
-
 
 class Padding:
     def __init__(self, graph: TorchGraph) -> None:
@@ -27,21 +20,21 @@ class Padding:
             for dimension, axis in enumerate(graph.axes[name])
             if axis
         }
-        self._limits = [graph.limits.get(axis) for axis in self._sources]
+        self._ladders = [sorted(set(graph.padded_sizes[axis])) for axis in self._sources]
 
     def sizes(self, arrays: Sequence[Array]) -> Sizes:
         return tuple(arrays[at].shape[dimension] for at, dimension in self._sources.values())
 
     def round_up(self, sizes: Sizes) -> Sizes:
-        return tuple(map(_bucket, sizes, self._limits))
+        """A size that is past its axis's largest stays as it is."""
+        return tuple(
+            next((rung for rung in ladder if rung >= size), size)
+            for size, ladder in zip(sizes, self._ladders, strict=True)
+        )
 
-    def common(self) -> list[Sizes]:
-        """Every padded size that the service's usual batches reach, up to MOST_CELLS."""
-        ladders = [
-            sorted({_bucket(size, limit) for size in range(LARGEST_COMMON)})
-            for limit in self._limits
-        ]
-        return [sizes for sizes in itertools.product(*ladders) if math.prod(sizes) <= MOST_CELLS]
+    def every(self) -> list[Sizes]:
+        """Smallest first."""
+        return sorted(itertools.product(*self._ladders), key=math.prod)
 
     def input_shapes(self, sizes: Sizes) -> list[tuple[int, ...]]:
         named = dict(zip(self._sources, sizes, strict=True))
@@ -59,10 +52,3 @@ class Padding:
         return [
             tuple(slice(named.get(axis)) for axis in axes) for axes in self._graph.outputs.values()
         ]
-
-
-def _bucket(size: int, limit: int | None) -> int:
-    bucket = 1
-    while bucket < size:
-        bucket *= GROWTH
-    return min(bucket, limit or bucket)

@@ -1,16 +1,18 @@
 """Graphs and search on torch, from a version's weights."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from functools import cache, partial
 
 import torch
 
-from segue.arrays import Array, Bools, Floats, Ints
 from segue.bundle.opening import Version
 from segue.runtimes import Graph
 from segue.runtimes.devices import Device, full_as_memory_error
+from segue.runtimes.inverted_files import inverted_file_on
 from segue.runtimes.modules import TorchGraph
-from segue.runtimes.replay import TURN, ReplayedGraph, Stage
-from segue.search.device_index import FLOOR, DeviceIndex
+from segue.runtimes.replay import ReplayedGraph, Stage
+from segue.runtimes.torch_search import search_graph
+from segue.search.device_index import DeviceIndex
 from segue.search.exact_index import Index
 
 
@@ -30,34 +32,37 @@ class TorchRuntime:
         if threads:
             torch.set_num_threads(threads)
         self.modules = modules
-        with TURN, full_as_memory_error():
+        self._tables: dict[str, torch.Tensor] = {}
+        self._inverted_file = cache(partial(inverted_file_on, device, version))
+        with full_as_memory_error:
             for graph in self.modules.values():
                 graph.module.eval().to(self._device)
             self._stage = Stage(self._device)
 
-    def graph(self, name: str) -> Graph:
-        return ReplayedGraph(self.modules[name], self._stage)
+    def graph(self, name: str, table: str | None = None) -> Graph:
+        graph = self.modules[name]
+        return self.prepared(graph if table is None else graph.with_table(self._resident(table)))
 
     def index(self, name: str) -> Index:
-        table = self._version.table(name)
+        return self._inverted_file(name) or self._exact(name, None)
 
-        def send(array: Array, dtype: torch.dtype | None = None) -> torch.Tensor:
-            return torch.tensor(array, dtype=dtype, device=self._device)
+    def searching(self, name: str, table: str) -> DeviceIndex | None:
+        return None if self._inverted_file(table) else self._exact(table, self.modules[name])
 
-        with TURN, full_as_memory_error():
-            resident = send(table, torch.float32)
+    def prepared(self, graph: TorchGraph) -> Graph:
+        return ReplayedGraph(graph, self._stage)
 
-        def search(
-            vectors: Floats, excluded: Ints, masks: Bools, mask_rows: Ints, k: int
-        ) -> Sequence[Array]:
-            with TURN, full_as_memory_error(), torch.inference_mode():
-                scores = send(vectors, torch.float32) @ resident.T
-                scores[send(excluded).unbind(1)] = FLOOR
-                if len(masks) > 1:
-                    scores.masked_fill_(~send(masks)[send(mask_rows)], FLOOR)
-                return [part.cpu().numpy() for part in scores.topk(k)]
+    def _exact(self, name: str, encoder: TorchGraph | None) -> DeviceIndex:
+        table = self._resident(name)
+        graph = search_graph(table, encoder and encoder.with_table(table))
+        return DeviceIndex(self.prepared(graph), len(table))
 
-        return DeviceIndex(search, len(table))
+    def _resident(self, name: str) -> torch.Tensor:
+        if name not in self._tables:
+            table = self._version.table(name)
+            with full_as_memory_error:
+                self._tables[name] = torch.tensor(table, dtype=torch.float32, device=self._device)
+        return self._tables[name]
 
 
 def _cuda(device: Device) -> torch.device:

@@ -1,20 +1,18 @@
-"""Several queries as flat arrays, so that one NumPy call serves them all.
+"""Several queries as flat arrays, so that one call serves them all."""
 
-A pair of a query and an item is one number, its key: `query × catalog size + item`. Sorted keys
-are thus in the order of the queries, and within a query in the order of the catalog.
-"""
-
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from segue.arrays import Floats, Ints
+from segue.arrays import Bools, Floats, Ints, owners
+from segue.compiled import Float32s, Int64Matrix, Int64s, Matrix, Scratch, compiled
+from segue.data.history import History, Timeline
+from segue.search.lists import Lists, flatten
 from segue.search.query import Query
+from segue.search.selection import Restrictions, best_of_lists, only_allowed
 
 Value = TypeVar("Value")
-DENSE = 16
-"""Up to this many possible keys for each one given, a full table is quicker than a sort."""
 
 
 class lazy(Generic[Value]):
@@ -28,107 +26,150 @@ class lazy(Generic[Value]):
         return value
 
 
-def distinct(keys: Ints) -> Ints:
-    """`np.unique`, which on short arrays is several times slower."""
-    keys = np.sort(keys)
-    return keys[_starts(keys)]
+class Sequences(NamedTuple):
+    """Each query's history and then its cart, oldest first, laid end to end."""
 
+    offsets: Ints
+    cart_sizes: Ints
+    items: Ints
+    times: Floats
+    types: Ints
 
-def _starts(keys: Ints) -> Ints:
-    """Where each run of equal keys starts."""
-    is_first = np.empty(len(keys), np.bool_)
-    is_first[:1] = True
-    np.not_equal(keys[1:], keys[:-1], out=is_first[1:])
-    return is_first.nonzero()[0]
+    @classmethod
+    def of(cls, queries: Sequence[Query]) -> Self:
+        items, times, types = zip(*[query.sequence() for query in queries], strict=True)
+        offsets, joined = flatten(items)
+        cart_sizes = np.array([len(query.cart) for query in queries], np.int64)
+        all_times = np.concatenate(times, dtype=np.float64)
+        return cls(offsets, cart_sizes, joined, all_times, np.concatenate(types, dtype=np.int64))
+
+    def history(self, row: int) -> History:
+        own = slice(self.offsets[row], self.offsets[row + 1] - self.cart_sizes[row])
+        return History(self.items, self.times, self.types).take(own)
+
+    def timeline(self) -> tuple[Timeline, Ints, Ints]:
+        """With where each sequence starts and ends."""
+        events = History(self.items, self.times, self.types)
+        return Timeline(events), self.offsets[:-1], self.offsets[1:]
+
+    def with_ties_sorted(self) -> Self:
+        """Each history's events of one time in catalog order. A cart is in that order already."""
+        is_later = np.ones(len(self.times) + 1, np.bool_)
+        is_later[1:-1] = self.times[1:] != self.times[:-1]
+        is_later[self.offsets] = is_later[self.offsets[1:] - self.cart_sizes] = True
+        order = np.lexsort((self.types, self.items, is_later[:-1].cumsum()))
+        return self._replace(items=self.items[order], types=self.types[order])
 
 
 class Tally(NamedTuple):
-    """Some numbers for each of a few pairs of a query and an item. All other pairs have zeros."""
+    """Some numbers for a few of each query's items. All its other items have zeros."""
 
-    keys: Ints
-    """Distinct and sorted."""
-    columns: Floats
-    """[columns, keys]."""
-
-    @classmethod
-    def of(cls, keys: Ints, *weights: Floats) -> Self:
-        """Sum each array of weights by key."""
-        if not len(keys):
-            return cls(keys, np.zeros((len(weights), 0), np.float32))
-        if len(weights) <= 2 and keys.max() < DENSE * len(keys):
-            present = (np.bincount(keys) > 0).nonzero()[0]
-            sums = [np.bincount(keys, column)[present] for column in weights]
-            return cls(present, np.array(sums, np.float32))
-        # Sorting each key with its place in the low bits is several times quicker than argsort.
-        bits = len(keys).bit_length()
-        packed = keys << bits | np.arange(len(keys))
-        packed.sort()
-        keys, order = packed >> bits, packed & ((1 << bits) - 1)
-        starts = _starts(keys)
-        columns = np.array(weights, np.float32).take(order, axis=1)
-        return cls(keys[starts], np.add.reduceat(columns, starts, axis=1))
-
-    def at(self, keys: Ints) -> Floats:
-        """[columns, len(keys)]."""
-        if not len(self.keys):
-            return np.zeros((len(self.columns), len(keys)), np.float32)
-        places = self.keys.searchsorted(keys)
-        found = self.keys.take(places, mode="clip") == keys
-        return self.columns.take(places, axis=1, mode="clip") * found
-
-
-class Seeds(NamedTuple):
-    """The items of each query whose neighbours are looked up, and how much each counts."""
-
-    rows: Ints
+    offsets: Ints
     items: Ints
-    weights: Floats
+    """Distinct within a query."""
+    columns: Floats
+    """[columns, at least as many as `items`]."""
+
+    def by(self, column: int) -> Lists:
+        return Lists(self.offsets, self.items, self.columns[column, : len(self.items)])
 
 
 class Batch:
     def __init__(self, queries: Sequence[Query], catalog_size: int) -> None:
         self.queries, self.catalog_size = queries, catalog_size
-        self.first_keys = np.arange(len(queries) + 1) * catalog_size
-        self.sequences = [query.sequence() for query in queries]
 
-    def keys(self, lists: Sequence[Ints]) -> Ints:
-        """The keys of one list of items for each query."""
-        if len(lists) == 1:
-            return lists[0]
-        firsts = range(0, len(lists) * self.catalog_size, self.catalog_size)
-        return np.concatenate([items + first for items, first in zip(lists, firsts, strict=True)])
+    @lazy
+    def sequences(self) -> Sequences:
+        return Sequences.of(self.queries)
 
-    def newest(self, count: int) -> Seeds:
-        """Each query's last items, newest first, weighed by 1 / their place in that order."""
-        lists = [sequence.items[: -count - 1 : -1] for sequence in self.sequences]
-        rows = [row for row, items in enumerate(lists) for _ in range(len(items))]
-        weights = [1 / place for items in lists for place in range(1, len(items) + 1)]
-        return Seeds(np.array(rows), np.concatenate(lists), np.array(weights, np.float32))
+    @lazy
+    def counts(self) -> Ints:
+        """[queries]: each one's k."""
+        return np.array([query.k for query in self.queries], np.int64)
 
-    def by_query(self, keys: Ints) -> Iterator[tuple[int, slice]]:
-        """Each query's row, and its part of these sorted keys."""
-        if len(self.queries) == 1:
-            return iter([(0, slice(0, len(keys)))])
-        bounds = keys.searchsorted(self.first_keys).tolist()
-        return enumerate(map(slice, bounds[:-1], bounds[1:]))
+    @lazy
+    def allowed(self) -> Restrictions:
+        return Restrictions.of([query.allowed for query in self.queries])
 
-    def allowed(self, keys: Ints) -> Ints:
-        """The places of those sorted keys that their queries allow."""
-        kept = [
-            self.queries[row].allowed.keeps(keys[part] - row * self.catalog_size)
-            for row, part in self.by_query(keys)
-        ]
-        return np.concatenate(kept).nonzero()[0]
+    @lazy
+    def scratch(self) -> Ints:
+        return np.zeros(self.catalog_size, np.int32)
 
-    def best(self, keys: Ints, scores: Floats, counts: Sequence[int]) -> Ints:
-        """The places of each query's highest scores, in no order. Of equals, the first."""
-        places = []
-        for row, part in self.by_query(keys):
-            own, count = scores[part], counts[row]
-            if len(own) <= count:
-                places.append(np.arange(part.start, part.stop))
-            elif count:
-                floor = np.partition(own, -count)[-count]
-                above, level = (own > floor).nonzero()[0], (own == floor).nonzero()[0]
-                places += [above + part.start, level[: count - len(above)] + part.start]
-        return np.concatenate(places) if places else keys[:0]
+    def each(self, count: int) -> Ints:
+        """[queries]: the same count for all."""
+        return np.array([count] * len(self.queries), np.int64)
+
+    def best(self, lists: Lists, counts: Ints, in_order: bool = False) -> Lists:
+        """Each list's best allowed items."""
+        return best_of_lists(only_allowed(lists, self.allowed, self.scratch), counts, in_order)
+
+    def look_up(self, tally: Tally, lists: Lists) -> Floats:
+        """[columns, items of the lists]."""
+        return _look_up(*tally, lists.offsets, lists.items, self.scratch)
+
+    def merge(self, scored: Lists, others: Sequence[Lists], least: float) -> Lists:
+        """Each query's distinct items from all these lists. Those of `others` score `least`, or
+        what `scored` gives them if that is more.
+        """
+        offsets = np.array([lists.offsets for lists in others])
+        items = np.concatenate([lists.items for lists in others])
+        return Lists(*_merge(*scored, offsets, items, least, self.scratch))
+
+    def is_in(self, lists: Lists, others: Lists) -> Bools:
+        """Which items of the lists are also in their query's list of `others`."""
+        ours, theirs = (
+            owners(np.diff(own.offsets)) * self.catalog_size + own.items for own in (lists, others)
+        )
+        return np.isin(ours, theirs)
+
+
+@compiled
+def _look_up(
+    starts: Int64s, counted: Int64s, columns: Matrix, offsets: Int64s, items: Int64s, slots: Scratch
+) -> Floats:
+    found = np.zeros((len(columns), len(items)), np.float32)
+    for query in range(len(offsets) - 1):
+        for at in range(starts[query], starts[query + 1]):
+            slots[counted[at]] = at + 1
+        for at in range(offsets[query], offsets[query + 1]):
+            slot = slots[items[at]]
+            for column in range(len(columns) if slot else 0):
+                found[column, at] = columns[column, slot - 1]
+        for at in range(starts[query], starts[query + 1]):
+            slots[counted[at]] = 0
+    return found
+
+
+@compiled
+def _merge(
+    starts: Int64s,
+    scored: Int64s,
+    scores: Float32s,
+    other_offsets: Int64Matrix,
+    others: Int64s,
+    least: float,
+    slots: Scratch,
+) -> tuple[Ints, Ints, Floats]:
+    offsets, end = np.zeros(len(starts), np.int64), 0
+    items = np.empty(len(scored) + len(others), np.int64)
+    merged = np.empty(len(items), np.float32)
+    for query in range(len(starts) - 1):
+        for at in range(starts[query], starts[query + 1]):
+            items[end], merged[end] = scored[at], scores[at]
+            end += 1
+            slots[scored[at]] = end
+        first = 0
+        for source in range(len(other_offsets)):
+            for at in range(other_offsets[source, query], other_offsets[source, query + 1]):
+                item = others[first + at]
+                if not slots[item]:
+                    items[end], merged[end] = item, least
+                    end += 1
+                    slots[item] = end
+                elif merged[slots[item] - 1] < least:
+                    merged[slots[item] - 1] = least
+            first += other_offsets[source, -1]
+        for at in range(offsets[query], end):
+            slots[items[at]] = 0
+        offsets[query + 1] = end
+    return offsets, items[:end], merged[:end]

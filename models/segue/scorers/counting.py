@@ -7,20 +7,17 @@ import numpy as np
 
 from segue.arrays import Floats, Ints, ranges
 from segue.bundle.opening import Version
-from segue.scorers.batch import Batch, Seeds, Tally
+from segue.compiled import Int64s, compiled
+from segue.scorers.batch import Batch
 from segue.scorers.popular import PopularScorer
+from segue.search.lists import Lists
 from segue.search.query import Explanation, Query, Ranked
 
 TIE_BREAK = 1e-3
 """What the most popular item gains over one that nobody wants."""
 
-
-class Votes(NamedTuple):
-    """Each vote is from an item of a query's history or cart, for an item to recommend."""
-
-    keys: Ints
-    voters: Ints
-    weights: Floats
+Voters = dict[int, int]
+"""For each item that got a vote, the item of the history or cart that gave it the most."""
 
 
 class Neighbours(NamedTuple):
@@ -35,49 +32,51 @@ class Neighbours(NamedTuple):
     def load(cls, version: Version, folder: str) -> Self:
         return cls(*(version.table(f"{folder}/{name}") for name in cls._fields))
 
-    def of(self, seeds: Seeds) -> tuple[Seeds, Ints, Floats]:
-        """Every neighbour of every seed: the seed again, the neighbour, and its counts."""
-        starts = self.offsets[seeds.items]
-        lengths = self.offsets[seeds.items + 1] - starts
+    def voters(self, seeds: Ints, weights: Floats) -> Voters:
+        """A seed's vote for a neighbour is its weight times their first count."""
+        starts = self.offsets[seeds]
+        lengths = self.offsets[seeds + 1] - starts
         rows = ranges(starts, lengths)
-        repeated = Seeds._make(column.repeat(lengths) for column in seeds)
-        return repeated, self.items[rows], self.counts.take(rows, axis=0)
+        votes = self.counts[rows, 0] * weights.repeat(lengths)
+        weakest_first = (-votes).argsort(kind="stable")[: np.count_nonzero(votes)][::-1]
+        pairs = self.items[rows][weakest_first], seeds.repeat(lengths)[weakest_first]
+        return dict(zip(*(part.tolist() for part in pairs), strict=True))
+
+
+@compiled
+def most_neighbours(offsets: Int64s, seeds: Int64s) -> int:
+    total = 0
+    for seed in seeds:
+        total += offsets[seed + 1] - offsets[seed]
+    return total
 
 
 class CountingScorer:
     """Ranks by summed votes. Popularity breaks ties, and orders the items that have no vote."""
 
-    def __init__(self, votes: Callable[[Batch], Votes], by_popularity: PopularScorer) -> None:
-        self._votes, self._popular = votes, by_popularity
+    def __init__(
+        self,
+        votes: Callable[[Batch], Lists],
+        voters: Callable[[Batch], Voters],
+        by_popularity: PopularScorer,
+    ) -> None:
+        """`voters` is given a batch of one query."""
+        self._votes, self._voters, self._popular = votes, voters, by_popularity
         self._tie_break = np.float32(TIE_BREAK) / by_popularity.popularity.max()
 
     def rank(self, queries: Sequence[Query]) -> list[Ranked]:
-        batch = Batch(queries, len(self._popular.popularity))
-        votes = self._votes(batch)
-        fillers = batch.keys([ranked.items for ranked in self._popular.rank(queries)])
-        weights = np.concatenate([votes.weights, np.zeros(len(fillers))])
-        keys, [scores] = Tally.of(np.concatenate([votes.keys, fillers]), weights)
-        kept = batch.allowed(keys)
-        keys, items = keys[kept], keys[kept] % batch.catalog_size
-        scores = scores[kept] + self._popular.popularity[items] * self._tie_break
-        answers = []
-        for row, part in batch.by_query(keys):
-            answers.append(ranked := Ranked.best(items[part], scores[part], queries[row].k))
-            if queries[row].explain:
-                ranked.explanation = _explain(votes, row * batch.catalog_size, ranked.items)
+        popularity = self._popular.popularity
+        batch = Batch(queries, len(popularity))
+        fillers = self._popular.top(batch, batch.counts)
+        offsets, items, votes = batch.merge(self._votes(batch), [fillers], 0)
+        scored = Lists(offsets, items, votes + popularity[items] * self._tie_break)
+        answers = batch.best(scored, batch.counts, in_order=True).ranked()
+        for query, ranked in zip(queries, answers, strict=True):
+            if query.explain:
+                voters = self._voters(Batch([query], len(popularity)))
+                ranked.explanation = {"items": [because(i, voters) for i in ranked.items.tolist()]}
         return answers
 
 
-def strongest_voter(votes: Votes, key: int) -> int | None:
-    own = ((votes.keys == key) & (votes.weights > 0)).nonzero()[0]
-    return int(votes.voters[own[votes.weights[own].argmax()]]) if len(own) else None
-
-
-def _explain(votes: Votes, first_key: int, items: Ints) -> Explanation:
-    voters = [strongest_voter(votes, first_key + item) for item in items.tolist()]
-    return {
-        "items": [
-            {"item": item} | ({} if voter is None else {"because": {"item": voter}})
-            for item, voter in zip(items.tolist(), voters, strict=True)
-        ]
-    }
+def because(item: int, voters: Voters) -> Explanation:
+    return {"item": item} | ({"because": {"item": voters[item]}} if item in voters else {})

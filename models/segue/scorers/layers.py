@@ -1,6 +1,7 @@
 """The torch layers that both networks use."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -56,6 +57,29 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None) -
     if bias is not None:
         logits = logits + bias.to(logits.dtype)
     return logits.softmax(-1) @ values
+
+
+def attend_by_head(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor) -> Tensor:
+    """`attend` for [batch, events, dim], with as many heads as bias [batch, heads, n, m] has."""
+    if torch.onnx.is_in_onnx_export():
+        return _FusedAttention.apply(queries, keys, values, bias, int(bias.shape[1]))  # type: ignore[no-untyped-call]
+    heads = (split_last(part, bias.shape[1]).transpose(1, 2) for part in (queries, keys, values))
+    return attend(next(heads), next(heads), next(heads), bias).transpose(1, 2).flatten(2)
+
+
+class _FusedAttention(torch.autograd.Function):
+    """Exports as one operator of ONNX Runtime's in place of twenty, each with its overhead."""
+
+    @staticmethod
+    def forward(context: Any, queries: Tensor, *_: Any) -> Tensor:
+        return torch.zeros_like(queries)  # Tracing needs only the shape.
+
+    @staticmethod
+    def symbolic(graph: Any, queries: Any, keys: Any, values: Any, bias: Any, heads: int) -> Any:
+        unused = graph.op("prim::Constant").setType(torch.OptionalType.ofTensor())
+        inputs = queries, keys, values, unused, unused, bias
+        fused = graph.op("com.microsoft::MultiHeadAttention", *inputs, num_heads_i=heads)
+        return fused.setType(queries.type())
 
 
 def mask_bias(mask: Tensor) -> Tensor:

@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 
-from segue.arrays import Floats
+from segue.arrays import Floats, Ints
 from segue.bundle.opening import Version
 from segue.runtimes import Runtime
+from segue.scorers.batch import Batch
+from segue.search.lists import Lists
 from segue.search.query import Modes, Query, Ranked, Scorer
+from segue.search.selection import first_allowed
 
 TABLE = "popularity"
 
@@ -16,22 +19,17 @@ class PopularScorer:
         self.order = (-popularity).argsort(kind="stable")
 
     def rank(self, queries: Sequence[Query]) -> list[Ranked]:
-        return [self._top(query) for query in queries]
+        batch = Batch(queries, len(self.order))
+        offsets, items, _ = self.top(batch, batch.counts)
+        answers = Lists(offsets, items, self.popularity[items]).ranked()
+        for query, ranked in zip(queries, answers, strict=True):
+            if query.explain:
+                ranked.explanation = {"items": [{"item": item} for item in ranked.items.tolist()]}
+        return answers
 
-    def _top(self, query: Query) -> Ranked:
-        """Reads only as far down the order as it takes to find k allowed items."""
-        depth = query.k + len(query.allowed.excluded)
-        while True:
-            items = self.order[:depth]
-            items = items[query.allowed.keeps(items)][: query.k]
-            if len(items) == query.k or depth >= len(self.order):
-                why = (
-                    {"items": [{"item": item} for item in items.tolist()]}
-                    if query.explain
-                    else None
-                )
-                return Ranked(items, self.popularity[items], why)
-            depth *= 16
+    def top(self, batch: Batch, counts: Ints) -> Lists:
+        """Reads only as far down the order as it takes to find that many allowed items."""
+        return first_allowed(self.order, counts, batch.allowed, batch.scratch)
 
 
 def find(others: Mapping[str, Scorer]) -> PopularScorer:

@@ -1,53 +1,69 @@
 """Exact search beside a table that lives on a device. Only the top k come back to the host."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from segue.arrays import Array, Bools, Floats, Ints, owners
-from segue.search.query import Query, Ranked
+from segue.search.lists import Lists
+from segue.search.selection import Restrictions
 
 SCORES_AT_ONCE = 1 << 26
 """Bounds the device memory of a large batch on a large catalog."""
 FLOOR = -1e30
 """Finite, as ONNX Runtime's CUDA TopK can return wrong indices from rows that hold -inf."""
 
-Search = Callable[[Floats, Ints, Bools, Ints, int], Sequence[Array]]
-"""From `vectors, excluded, masks, mask_rows, k` to the best scores and their items, [batch, k].
 
-excluded: [pairs, 2], each a row of the batch and an item. masks: [distinct, catalog or 1].
-mask_rows: [batch], each row's mask. An item that is not allowed scores FLOOR.
-"""
+class SearchInputs(NamedTuple):
+    """What a search on a device takes beside its vectors. Zeros may pad each of them."""
+
+    excluded: Ints
+    """[pairs, 2]: each a row of the batch and an item."""
+    penalties: Floats
+    """[pairs]: FLOOR, for each of those to score."""
+    banned: Bools
+    """[1 + masks, catalog], or [1, 1] with no masks. Row 0 bans nothing."""
+    banned_rows: Ints
+    """[batch]."""
+    ranks: Bools
+    """[k]. Only its length is read: a captured graph can't take a size as a value."""
 
 
 class DeviceIndex:
-    def __init__(self, search: Search, items: int) -> None:
-        self._search = search
-        self._items = items
+    """`graph` takes its own inputs and then `SearchInputs`. It gives scores and items [batch, k],
+    and then any outputs of its own. Its own inputs are the vectors, or what makes them there.
+    """
 
-    def top(self, vectors: Floats, queries: Sequence[Query]) -> list[Ranked]:
-        step = max(1, SCORES_AT_ONCE // self._items)
-        ranked: list[Ranked] = []
-        for start in range(0, len(queries), step):
-            ranked += self._top(vectors[start : start + step], queries[start : start + step])
-        return ranked
+    def __init__(self, graph: Callable[..., Sequence[Array]], catalog_size: int) -> None:
+        self._graph, self._size = graph, catalog_size
 
-    def _top(self, vectors: Floats, queries: Sequence[Query]) -> list[Ranked]:
-        excluded = [query.allowed.excluded for query in queries]
-        rows = owners(np.array(list(map(len, excluded))))
-        pairs = np.stack([rows, np.concatenate(excluded)], axis=1, dtype=np.int64)
-        wanted = [query.k for query in queries]
-        k = min(max(wanted), self._items)
-        scores, items = self._search(vectors, pairs, *self._masks(queries), k)
-        counts = np.minimum((scores > FLOOR).sum(axis=1), wanted).tolist()
-        return [Ranked(items[row, :n], scores[row, :n]) for row, n in enumerate(counts)]
+    def top(self, vectors: Floats, counts: Ints, allowed: Restrictions) -> Lists:
+        return self.run([vectors], counts, allowed)[0]
 
-    def _masks(self, queries: Sequence[Query]) -> tuple[Bools, Ints]:
-        """Queries mostly share their mask, so each distinct one is sent once."""
-        given = [query.allowed.mask for query in queries]
-        distinct = {id(mask): mask for mask in given if mask is not None}
-        masks = np.ones((1 + len(distinct), self._items if distinct else 1), np.bool_)
-        rows = {key: row for row, key in enumerate(distinct, 1)}
-        for key, mask in distinct.items():
-            masks[rows[key]] = mask
-        return masks, np.array([rows.get(id(mask), 0) for mask in given], np.int64)
+    def run(
+        self, inputs: Sequence[Array], counts: Ints, allowed: Restrictions
+    ) -> tuple[Lists, list[Array]]:
+        """Each input, and each of the graph's own outputs, has a row for each query."""
+        step, found, outputs = max(1, SCORES_AT_ONCE // self._size), [], []
+        for start in range(0, len(counts), step):
+            rows = slice(start, start + step)
+            search = self._search_inputs(counts[rows], allowed.of_rows(rows.start, rows.stop))
+            scores, items, *own = self._graph(*(part[rows] for part in inputs), *search)
+            kept = (scores > FLOOR / 2) & (np.arange(scores.shape[1]) < counts[rows, None])
+            found.append(Lists(np.append(0, kept.sum(axis=1).cumsum()), items[kept], scores[kept]))
+            outputs.append(own)
+        return Lists.join(found), list(map(np.concatenate, zip(*outputs, strict=True)))
+
+    def _search_inputs(self, counts: Ints, allowed: Restrictions) -> SearchInputs:
+        items = allowed.excluded[allowed.offsets[0] : allowed.offsets[-1]]
+        banned = np.zeros((1 + len(allowed.masks), allowed.masks.shape[1] or 1), np.bool_)
+        if len(allowed.masks):
+            np.logical_not(allowed.masks, out=banned[1:])
+        return SearchInputs(
+            np.column_stack([owners(np.diff(allowed.offsets)), items]),
+            np.full(len(items), FLOOR, np.float32),
+            banned,
+            allowed.mask_rows + 1,
+            np.zeros(min(counts.max(), self._size), np.bool_),
+        )

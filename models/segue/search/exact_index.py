@@ -1,20 +1,21 @@
 """Finding the best allowed items for a vector."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Protocol
 
-import numpy as np
+from segue.arrays import Floats, Ints
+from segue.search.lists import Lists
+from segue.search.selection import Restrictions, best_of_catalog, best_of_lists
 
-from segue.arrays import Floats
-from segue.search.query import Allowed, Query, Ranked
-
-SCORES_AT_ONCE = 1 << 22
-"""Bounds the memory of a large batch on a large catalog."""
+SCORES_AT_ONCE = 1 << 18
+"""So that a batch's scores stay in the CPU's cache."""
+FEWEST_ROWS = 16
+"""Fewer would read a large table too often."""
 
 
 class Index(Protocol):
-    def top(self, vectors: Floats, queries: Sequence[Query]) -> list[Ranked]:
-        """For each row of `vectors`, its query's k allowed items of highest inner product."""
+    def top(self, vectors: Floats, counts: Ints, allowed: Restrictions) -> Lists:
+        """For each row of `vectors`, its allowed items of highest inner product, best first."""
         ...
 
 
@@ -24,29 +25,23 @@ class ExactIndex:
     def __init__(self, table: Floats) -> None:
         self._table = table
 
-    def top(self, vectors: Floats, queries: Sequence[Query]) -> list[Ranked]:
-        step = max(16, SCORES_AT_ONCE // len(self._table))
-        ranked: list[Ranked] = []
-        for start in range(0, len(queries), step):
-            scores = vectors[start : start + step] @ self._table.T
-            rows = zip(scores, queries[start : start + step], strict=True)
-            ranked += [best_allowed(row, query.k, query.allowed) for row, query in rows]
-        return ranked
+    def top(self, vectors: Floats, counts: Ints, allowed: Restrictions) -> Lists:
+        found = scan(lambda rows: rows @ self._table.T, len(self._table), vectors, counts, allowed)
+        return best_of_lists(found, counts)
 
 
-def best_allowed(scores: Floats, k: int, allowed: Allowed) -> Ranked:
-    """The best k allowed items, given a score for every item. Overwrites `scores`."""
-    scores[allowed.excluded] = -np.inf
-    if allowed.mask is not None:
-        scores = np.where(allowed.mask, scores, -np.inf)
-    # Deal the scores into columns. At least k items reach the k-th best column's best, so one
-    # comparison leaves a short list to sort, which is far cheaper than a partition of them all.
-    columns = 8 * k
-    floor = -np.inf
-    if len(scores) >= 2 * columns:
-        columns = max(columns, min(256, len(scores) // 2))
-        bests = scores[: len(scores) - len(scores) % columns].reshape(-1, columns).max(axis=0)
-        bests.partition(-k)
-        floor = bests[-k]
-    items = (scores >= floor if floor > -np.inf else scores > floor).nonzero()[0]
-    return Ranked.best(items, scores[items], k)
+def scan(
+    score: Callable[[Floats], Floats],
+    catalog_size: int,
+    vectors: Floats,
+    counts: Ints,
+    allowed: Restrictions,
+) -> Lists:
+    """Each vector's best items, in no order. `score` gives [rows, catalog] for a few vectors."""
+    step = max(FEWEST_ROWS, SCORES_AT_ONCE // catalog_size)
+    if len(vectors) <= step:
+        return best_of_catalog(score(vectors), counts, allowed)
+    spans = [(start, start + step) for start in range(0, len(vectors), step)]
+    return Lists.join(
+        [best_of_catalog(score(vectors[a:b]), counts[a:b], allowed.of_rows(a, b)) for a, b in spans]
+    )

@@ -1,5 +1,6 @@
 """An inverted file of FAISS. This is the only module that imports it: see `apart.py`."""
 
+import threading
 from pathlib import Path
 from typing import Self
 
@@ -8,12 +9,17 @@ import numpy as np
 
 from segue.arrays import Array, Floats, Ints
 
+MOST_ON_GPU = 2_048
+"""FAISS's limit there on results and on cells read. Nor can it filter an index of this kind."""
+
 
 class Cells:
     """Item vectors, rounded to bytes and listed under their nearest centroid."""
 
     def __init__(self, index: faiss.IndexIVF) -> None:
         self._index = index
+        self._on_gpu: faiss.Index | None = None
+        self._gpu_turn = threading.Lock()  # A GPU index is not safe to share between threads.
 
     @classmethod
     def fit(cls, sample: Floats, count: int) -> Self:
@@ -46,10 +52,23 @@ class Cells:
     def add(self, vectors: Floats) -> None:
         self._index.add(vectors)
 
-    def search(self, vector: Floats, count: int, probes: int, allowed_bits: Array | None) -> Ints:
-        """The best items of the nearest cells, in catalog order. At most `count`."""
+    def copy_to_gpu(self, number: int) -> bool:
+        if faiss.get_num_gpus() <= number:
+            return False
+        self._resources = faiss.StandardGpuResources()
+        self._on_gpu = faiss.index_cpu_to_gpu(self._resources, number, self._index)
+        return True
+
+    def search(
+        self, vectors: Floats, count: int, probes: int, allowed_bits: Array | None
+    ) -> list[Ints]:
+        """For each vector, the best items of its nearest cells, best first. At most `count`."""
         selector = None if allowed_bits is None else faiss.IDSelectorBitmap(allowed_bits)
         parameters = faiss.SearchParametersIVF(nprobe=probes, sel=selector)
-        _, [items] = self._index.search(vector[None], count, params=parameters)
+        if self._on_gpu is None or selector is not None or max(count, probes) > MOST_ON_GPU:
+            _, found = self._index.search(vectors, count, params=parameters)
+        else:
+            with self._gpu_turn:
+                _, found = self._on_gpu.search(vectors, count, params=parameters)
         # FAISS fills up with -1, which NumPy would read as the last item.
-        return np.sort(items[items >= 0])
+        return [items[items >= 0] for items in found]

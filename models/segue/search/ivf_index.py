@@ -1,15 +1,17 @@
 """Search in a large catalog: FAISS makes a short list, and the table itself scores it."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from segue.arrays import Array, Floats, Ints, rows_of
+from segue.arrays import Floats, Ints
 from segue.search.apart import make_cells, must_keep_apart
-from segue.search.query import Allowed, Query, Ranked
+from segue.search.lists import NO_SCORES, Lists, flatten
+from segue.search.query import NO_ITEMS, Allowed
+from segue.search.selection import Restrictions, best_of_lists
 
 if TYPE_CHECKING:
     from segue.search.faiss_cells import Cells
@@ -36,26 +38,43 @@ class IvfIndex:
             return cls(table, make_cells("map", path))
         return cls(table, make_cells("from_bytes", path.read_bytes()))
 
-    def top(self, vectors: Floats, queries: Sequence[Query]) -> list[Ranked]:
-        ranked = []
-        for vector, query in zip(vectors, queries, strict=True):
-            items = self._short_list(vector, query.k, query.allowed)
-            ranked.append(Ranked.best(items, rows_of(self._table, items) @ vector, query.k))
-        return ranked
+    def copy_to_gpu(self, number: int) -> bool:
+        """Search there from now on, where FAISS can. False if it is built for the CPU alone."""
+        return self._cells.copy_to_gpu(number)
 
-    def _short_list(self, vector: Floats, k: int, allowed: Allowed) -> Ints:
-        wanted, probes = 2 * k + SPARE, self.probes * max(1, k / USUAL_K)
-        if allowed.mask is None and len(allowed.excluded) <= FEW_EXCLUDED:
-            items = self._search(vector, wanted + len(allowed.excluded), probes)
-            if len(items := items[allowed.keeps(items)]) >= k:
-                return items
+    def top(self, vectors: Floats, counts: Ints, allowed: Restrictions) -> Lists:
+        each = [allowed.of_query(row) for row in range(len(counts))]
+        found = self._unfiltered(vectors, counts.tolist(), each)
+        for row, k in enumerate(counts.tolist()):
+            if len(found[row]) < k:
+                found[row] = self._filtered(vectors[row], k, each[row])
+        short_lists = Lists(*flatten(found), NO_SCORES)
+        return best_of_lists(short_lists.scored_by(self._table, vectors), counts)
+
+    def _unfiltered(self, vectors: Floats, counts: list[int], each: list[Allowed]) -> list[Ints]:
+        """The short lists of queries that exclude little, in one search for each k."""
+        found = [NO_ITEMS] * len(each)
+        rows_by_k = defaultdict(list)
+        for row, allowed in enumerate(each):
+            if allowed.mask is None and len(allowed.excluded) <= FEW_EXCLUDED:
+                rows_by_k[counts[row]].append(row)
+        for k, rows in rows_by_k.items():
+            wanted = [2 * k + SPARE + len(each[row].excluded) for row in rows]
+            lists = self._cells.search(vectors[rows], max(wanted), self._probes_for(k), None)
+            for row, items, count in zip(rows, lists, wanted, strict=True):
+                found[row] = items[:count][each[row].keeps(items[:count])]
+        return found
+
+    def _filtered(self, vector: Floats, k: int, allowed: Allowed) -> Ints:
         mask = allowed.as_mask(len(self._table))
-        if (count := np.count_nonzero(mask)) <= NARROW:
+        if (count := int(np.count_nonzero(mask))) <= NARROW:
             return mask.nonzero()[0]
-        bits = np.packbits(mask, bitorder="little")
-        items = self._search(vector, wanted, probes * len(mask) / count, bits)
-        # The allowed items may all lie far from the vector.
-        return items if len(items) >= k else self._search(vector, wanted, self._cell_count, bits)
+        bits, wanted = np.packbits(mask, bitorder="little"), 2 * k + SPARE
+        probes = self._probes_for(k, len(mask) / count)
+        [items] = self._cells.search(vector[None], wanted, probes, bits)
+        if len(items) < k:  # The allowed items may all lie far from the vector.
+            [items] = self._cells.search(vector[None], wanted, self._cell_count, bits)
+        return items
 
-    def _search(self, vector: Floats, count: int, probes: float, bits: Array | None = None) -> Ints:
-        return self._cells.search(vector, count, math.ceil(probes), bits)
+    def _probes_for(self, k: int, rarity: float = 1) -> int:
+        return math.ceil(self.probes * max(1, k / USUAL_K) * rarity)

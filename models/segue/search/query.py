@@ -1,4 +1,7 @@
-"""The seam between the recommender and its models. Items here are catalog indices."""
+"""The seam between the recommender and its models. Items here are catalog indices.
+
+Nothing changes an `Allowed` or a `Query`. They are not frozen only because that is slow to build.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -9,12 +12,13 @@ import numpy as np
 
 from segue.arrays import Bools, Floats, Ints, is_in
 from segue.data.history import History
+from segue.data.visits import Question, question_of
 
 Explanation = dict[str, Any]
 """Plain JSON, except that every key `item` holds a catalog index, to be replied as `item_id`."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Allowed:
     """The items that one query may return: those in `mask`, less `excluded`."""
 
@@ -47,7 +51,7 @@ NO_ITEMS: Ints = np.zeros(0, np.int64)
 EVERYTHING = Allowed(NO_ITEMS)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Query:
     history: History
     k: int
@@ -57,6 +61,14 @@ class Query:
     """The moment that the list is for, in Unix seconds. No event of the history is later."""
     cart: Ints = field(default_factory=lambda: NO_ITEMS)
     """Distinct and sorted. A query has a history, a cart or both."""
+
+    @property
+    def last_time(self) -> float:
+        """Of the history's last event, or NaN."""
+        return float(self.history.times[-1]) if len(self.history.times) else math.nan
+
+    def question(self, by_day: bool) -> Question:
+        return question_of(self.last_time, self.at, len(self.cart) > 0, by_day)
 
     def sequence(self) -> History:
         """The history and then the cart, for a model that reads one list of events."""

@@ -33,6 +33,9 @@ from segue_service.inference.service import Service
 from segue_service.telemetry import logging
 from segue_service.telemetry.metrics import UNMATCHED
 
+SEND_WHOLE = "segue.send_whole"
+"""In a scope, the server's quicker way to send a reply. It gives False if ASGI's must be used."""
+
 
 class Context:
     """What all of one app's routes share. It is kept as `app.state.segue`."""
@@ -70,8 +73,10 @@ class Call(Request):
             (b"x-request-id", request_id.encode()),
             (b"server-timing", b"total;dur=%.2f" % ms),
         ]
-        await send({"type": "http.response.start", "status": status, "headers": headers})
-        await send({"type": "http.response.body", "body": response.body})
+        send_whole = self.scope.get(SEND_WHOLE)
+        if not (send_whole and send_whole(status, headers, response.body)):
+            await send({"type": "http.response.start", "status": status, "headers": headers})
+            await send({"type": "http.response.body", "body": response.body})
 
 
 class Endpoint(APIRoute):

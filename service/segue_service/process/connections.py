@@ -7,7 +7,11 @@ import time
 from functools import partial
 from typing import Any
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import (
+    STATUS_LINE,
+    HttpToolsProtocol,
+    RequestResponseCycle,
+)
 
 from segue_service.errors import Failure
 from segue_service.process.limits import Limits
@@ -203,6 +207,23 @@ class Connection(HttpToolsProtocol):
             self._watchdog = self.loop.call_later(self.timeout_keep_alive - waited, self._watch)
         else:
             self.transport.abort()
+
+
+def send_whole(send: Any, status: int, headers: list[tuple[bytes, bytes]], body: bytes) -> bool:
+    """Send a reply in one system call, where uvicorn's `send` takes two and checks each header.
+
+    So no header may hold a caller's text. False if the connection needs more than a plain write.
+    """
+    cycle: RequestResponseCycle = send.__self__
+    if cycle.flow.write_paused or cycle.disconnected or not cycle.keep_alive:
+        return False
+    lines = b"\r\n".join(map(b": ".join, cycle.default_headers + headers))
+    cycle.response_started = cycle.response_complete = True
+    cycle.waiting_for_100_continue = False
+    cycle.transport.write(b"".join([STATUS_LINE[status], lines, b"\r\n\r\n", body]))
+    cycle.message_event.set()
+    cycle.on_response()
+    return True
 
 
 class _AfterReplyStart:

@@ -14,10 +14,11 @@ from fastapi import FastAPI
 from starlette.types import ASGIApp, Receive, Scope, Send
 from threadpoolctl import threadpool_limits
 
-from segue_service.http.app import app_for
+from segue_service.http.app import ENDPOINTS, app_for
+from segue_service.http.endpoints import SEND_WHOLE
 from segue_service.inference.reload import LastGood
 from segue_service.inference.service import Service
-from segue_service.process.connections import Connection
+from segue_service.process.connections import Connection, send_whole
 from segue_service.process.limits import Limits
 from segue_service.process.refusals import Refusals
 from segue_service.settings import ServeSettings
@@ -90,13 +91,16 @@ def run(
 
 
 def _without_middleware(app: FastAPI) -> ASGIApp:
-    """Send `/recommend` straight to FastAPI's router.
+    """Send `POST /recommend` straight to its route.
 
     The middleware that FastAPI puts around it is for exceptions, which the route class handles.
     """
+    [recommend] = (endpoint for endpoint in ENDPOINTS if endpoint.path == "/recommend")
 
     async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
-        scope["app"] = app
-        await (app.router if scope.get("path") == "/recommend" else app)(scope, receive, send)
+        if scope.get("path") != recommend.path or scope["method"] != "POST":
+            return await app(scope, receive, send)
+        scope["app"], scope[SEND_WHOLE] = app, partial(send_whole, send)
+        return await recommend.handle(scope, receive, send)
 
     return app if app.user_middleware else dispatch

@@ -1,12 +1,23 @@
 """Every runtime gives the answers of ONNX Runtime on the CPU."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from segue import Recommender
-from segue.bundle.opening import Version
+from segue.bundle.opening import Bundle, Version
+from segue.ranking.loading import open_runtime
+from segue.runtimes import inverted_files
+from segue.runtimes.devices import Device
+from segue.runtimes.onnx_gpu import BoundOnnxRuntime
+from segue.scorers.batch import Batch
 from segue.search import device_index
+from segue.search.ivf_index import IvfIndex
 from segue.search.query import Allowed, Query
+from segue.search.selection import Restrictions
+
+LARGE_FORMAT_1 = Path(__file__).parents[2] / "fixtures/bundles/format-1-cells"
 
 
 @pytest.fixture(scope="module")
@@ -47,9 +58,11 @@ def test_rules_hold_alike(recommender, other):
 
 def test_what_is_not_allowed_reaches_top_k_as_a_finite_score(runtime, monkeypatch):
     monkeypatch.setattr(Version, "table", lambda version, name: np.eye(3, dtype="f4"))
-    masks, excluded = np.array([[True] * 3, [True, True, False]]), np.array([[0, 1]])
-    search = runtime.index("made-up")._search
-    [scores], [items] = search(np.ones((1, 3), "f4"), excluded, masks, np.array([1]), 3)
+    index = runtime.index("made-up")
+    allowed = Restrictions.of([Allowed(np.array([1]), np.array([True, True, False]))])
+    [scores], [items] = index._graph(
+        np.ones((1, 3), "f4"), *index._search_inputs(np.array([3]), allowed)
+    )
     assert (items[0], scores[0]) == (0, 1)
     assert scores[1:] == pytest.approx([device_index.FLOOR] * 2)
 
@@ -69,9 +82,49 @@ def test_search_equals_a_sort_of_the_allowed_items(runtime, monkeypatch, scores_
         for _ in vectors
     ]
     monkeypatch.setattr(Version, "table", lambda version, name: table)
-    found = runtime.index("made-up").top(vectors, queries)
+    batch = Batch(queries, 50)
+    found = (
+        runtime.index(f"made-up-{scores_at_once}")
+        .top(vectors, batch.counts, batch.allowed)
+        .ranked()
+    )
     for vector, query, ranked in zip(vectors, queries, found, strict=True):
         allowed = query.allowed.as_mask(50)
         best = [item for item in np.argsort(-table @ vector) if allowed[item]][: query.k]
         assert ranked.items.tolist() == best
         assert ranked.scores == pytest.approx(table[best] @ vector, abs=1e-4)
+
+
+def test_a_batch_goes_from_item_indices_to_its_top_k_in_one_call(other, monkeypatch):
+    scorer, calls = other.registry.by_name()["isdsrec:one_pass"], []
+    graph = scorer._on_device._graph
+    monkeypatch.setattr(scorer, "_graph", None)
+    monkeypatch.setattr(scorer, "_index", None)
+    monkeypatch.setattr(scorer._on_device, "_graph", lambda *a: calls.append(a) or graph(*a))
+    ids = other.catalog.ids
+    histories = [ids[:length] for length in (1, 1, 1, 1, 1, 1, 1, 30, 30)]
+    answers = other.recommend_batch(
+        histories, model="isdsrec", mode="one_pass", candidates=ids[40:]
+    )
+    assert [len(answer.items) for answer in answers] == [10] * 9
+    [inputs] = calls
+    assert all(part.dtype != np.float32 or part.ndim < 3 for part in inputs)  # No item vectors.
+
+
+@pytest.mark.parametrize("name", ["torch", "bound"])
+def test_past_a_size_a_device_searches_the_inverted_file(name, monkeypatch):
+    version = Bundle(LARGE_FORMAT_1).open()
+
+    def opened():
+        if name == "bound":
+            return BoundOnnxRuntime(version, Device.parse("cpu"))
+        return open_runtime(version, "cpu", name)
+
+    assert isinstance(opened().index("isdsrec/items"), device_index.DeviceIndex)
+    monkeypatch.setattr(inverted_files, "MOST_SCANNED", 999)
+    runtime = opened()
+    assert isinstance(runtime.index("isdsrec/items"), IvfIndex)
+    assert runtime.searching("isdsrec/one_pass", "isdsrec/items") is None
+    ours, usual = Recommender(version, runtime), Recommender(version, open_runtime(version))
+    histories = [ours.catalog.ids[at : at + 3] for at in range(5)]
+    assert_same(*(each.recommend_batch(histories, model="isdsrec") for each in (ours, usual)))

@@ -63,7 +63,7 @@ def test_torch_graph_lives_on_after_running_out_of_memory():
         def forward(self, size):
             return (torch.zeros(int(size)),)
 
-    zeros = TorchGraph(Zeros(), {"size": np.array([1])}, {"size": ()}, {"zeros": ()})
+    zeros = TorchGraph(Zeros(), {"size": np.array([1])}, {"size": ()}, {"zeros": ()}, {})
     graph = ReplayedGraph(zeros, Stage(torch.device("cpu")))
     with pytest.raises(MemoryError):
         graph(np.array([MORE_THAN_ANY_MACHINE]))
@@ -73,10 +73,10 @@ def test_torch_graph_lives_on_after_running_out_of_memory():
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_full_gpu_is_a_memory_error():
-    with pytest.raises(MemoryError), full_as_memory_error():
+    with pytest.raises(MemoryError), full_as_memory_error:
         torch.zeros(MORE_THAN_ANY_MACHINE, device="cuda")
 
 
 def test_other_failures_keep_their_type():
-    with pytest.raises(RuntimeError, match="size"), full_as_memory_error():
+    with pytest.raises(RuntimeError, match="size"), full_as_memory_error:
         torch.zeros(2) @ torch.zeros(3)

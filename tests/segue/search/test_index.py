@@ -16,7 +16,13 @@ from segue.search.exact_index import ExactIndex
 from segue.search.int8_index import Int8Index
 from segue.search.ivf_index import IvfIndex
 from segue.search.query import EVERYTHING, Allowed, Query
+from segue.search.selection import Restrictions
 from segue_training.trainers import indexes
+
+
+def top(index, vectors, queries):
+    allowed = Restrictions.of([query.allowed for query in queries])
+    return index.top(vectors, np.array([query.k for query in queries]), allowed).ranked()
 
 
 @given(
@@ -31,7 +37,7 @@ def test_top_equals_a_full_sort_of_the_allowed_items(seed, size, k, share):
     vector = np.array([[1, 2, 3]], np.float32)
     mask = None if share is None else rng.random(size) < share
     excluded = rng.integers(size, size=5)
-    [ranked] = ExactIndex(table).top(vector, [Query(None, k, Allowed(excluded, mask))])
+    [ranked] = top(ExactIndex(table), vector, [Query(None, k, Allowed(excluded, mask))])
 
     allowed = [i for i in range(size) if i not in excluded and (mask is None or mask[i])]
     assert ranked.items.tolist() == sorted(allowed, key=lambda i: -table[i] @ vector[0])[:k]
@@ -66,7 +72,7 @@ def test_an_index_finds_nearly_all_that_exact_search_does_with_exact_scores(inde
     mask = share and np.random.default_rng(1).random(len(table)) < share
     queries = [Query(None, k, Allowed(np.argsort(-table @ v)[:3], mask)) for v in vectors]
     hits = []
-    for vector, query, ranked in zip(vectors, queries, index.top(vectors, queries), strict=True):
+    for vector, query, ranked in zip(vectors, queries, top(index, vectors, queries), strict=True):
         best = [i for i in np.argsort(-table @ vector)[3:].tolist() if mask is None or mask[i]][:k]
         assert len(set(ranked.items)) == len(best)
         assert query.allowed.keeps(ranked.items).all()
@@ -82,7 +88,7 @@ def test_k_come_back_when_every_allowed_item_is_far_from_the_vector(indexed):
         Allowed(worst[:0], np.isin(range(len(table)), worst[:4_500])),
         Allowed(worst[7:]),
     ):
-        [ranked] = index.top(vectors[:1], [Query(None, 10, allowed)])
+        [ranked] = top(index, vectors[:1], [Query(None, 10, allowed)])
         assert len(ranked.items) == min(10, allowed.as_mask(len(table)).sum())
         assert allowed.keeps(ranked.items).all()
 
@@ -91,25 +97,25 @@ def test_batch_mates_change_no_answer_of_an_index(indexed):
     _, index, vectors = indexed
     vectors = vectors[:40] * np.geomspace(1e-3, 1e3, 40, dtype=np.float32)[:, None]
     query = Query(None, 10, EVERYTHING)
-    for vector, together in zip(vectors, index.top(vectors, [query] * 40), strict=True):
-        assert index.top(vector[None], [query])[0].items.tolist() == together.items.tolist()
+    for vector, together in zip(vectors, top(index, vectors, [query] * 40), strict=True):
+        assert top(index, vector[None], [query])[0].items.tolist() == together.items.tolist()
 
 
 def test_the_minus_one_of_faiss_never_becomes_an_item():
     table = clustered(np.random.default_rng(2), 5_000)
     table[-1] = 100 * table[0]  # What -1 would be read as, and far the best.
     cells = make_cells("from_bytes", indexes.build_ivf(table[:-1], table[:20])[0])
-    assert 0 < len(cells.search(table[0], 2_000, 1, None)) < 2_000
+    assert 0 < len(cells.search(table[:1], 2_000, 1, None)[0]) < 2_000
     index = IvfIndex(table, cells)
     index.probes = 1
-    [ranked] = index.top(table[:1], [Query(None, 2_000, EVERYTHING)])
+    [ranked] = top(index, table[:1], [Query(None, 2_000, EVERYTHING)])
     assert len(ranked.items) == 2_000
     assert ranked.items.min() >= 0
 
 
 def test_a_process_with_torch_searches_an_inverted_file_without_loading_faiss(indexed):
     _, index, vectors = indexed
-    assert len(index.top(vectors[:1], [Query(None, 10, EVERYTHING)])[0].items) == 10
+    assert len(top(index, vectors[:1], [Query(None, 10, EVERYTHING)])[0].items) == 10
     assert "torch" in sys.modules
     assert "faiss" not in sys.modules
 
@@ -117,9 +123,11 @@ def test_a_process_with_torch_searches_an_inverted_file_without_loading_faiss(in
 SEARCH_ALONE = """
 import sys, pathlib, numpy
 from segue.search.ivf_index import IvfIndex
-from segue.search.query import EVERYTHING, Query
+from segue.search.query import EVERYTHING
+from segue.search.selection import Restrictions
 table = numpy.load("table.npy")
-[ranked] = IvfIndex.open(table, pathlib.Path("cells")).top(table[:1], [Query(None, 10, EVERYTHING)])
+index = IvfIndex.open(table, pathlib.Path("cells"))
+ranked = index.top(table[:1], numpy.array([10]), Restrictions.of([EVERYTHING]))
 print("faiss" in sys.modules, ranked.items.tolist())
 """
 
@@ -130,5 +138,5 @@ def test_a_process_without_torch_maps_the_file_itself_and_agrees(tmp_path):
     np.save(tmp_path / "table.npy", table)
     found = subprocess.check_output([sys.executable, "-c", SEARCH_ALONE], cwd=tmp_path, text=True)
     index = IvfIndex.open(table, tmp_path / "cells")
-    [expected] = index.top(table[:1], [Query(None, 10, EVERYTHING)])
+    [expected] = top(index, table[:1], [Query(None, 10, EVERYTHING)])
     assert found.strip() == f"{sys.platform != 'darwin'} {expected.items.tolist()}"

@@ -6,7 +6,7 @@ from segue import Recommender
 from segue.bundle.opening import Version
 from segue.data.visits import Question
 from segue.ranking.blend import Blend, Recipe
-from segue.ranking.features import FEATURES, OF_MODELS
+from segue.ranking.features import FEATURES
 from segue.ranking.reranker import Reranker
 from segue.ranking.signals import Models
 from segue.readers.events import read_log
@@ -15,7 +15,7 @@ from segue_training.data.dataset import build_dataset
 from segue_training.data.splits import plan_holdout
 from segue_training.release.refresh import refresh
 from segue_training.trainers.blend import trainer
-from segue_training.trainers.blend.examples import Lists
+from segue_training.trainers.blend.examples import LabelledLists
 from segue_training.trainers.blend.reranker import fit_reranker, prior
 from tiny import Notes, tiny_settings, train_tiny, write_log
 
@@ -24,7 +24,7 @@ def test_the_reranker_learns_which_feature_to_trust_and_with_too_few_users_is_is
     features = np.random.default_rng(0).random((1_000, 20, 3)).astype(np.float16)
     right = features[:, :, 1] == features[:, :, 1].max(axis=1, keepdims=True)
     every = np.ones(1_000, int)
-    lists = Lists(features.reshape(-1, 3), right.ravel(), 20 * every, every.cumsum(), every)
+    lists = LabelledLists(features.reshape(-1, 3), right.ravel(), 20 * every, every.cumsum(), every)
     start = prior(["isdsrec", "useful", "noise"])
     rerank = Reranker(fit_reranker(lists.select(np.arange(800)), start, seed=0))
     assert np.mean([right[n, rerank(features[n].T).argmax()] for n in range(800, 1_000)]) > 0.8
@@ -44,7 +44,9 @@ def test_no_feature_sees_an_event_after_its_cut_but_for_the_users_own_history(
         for item in rng.choice(30, 3, replace=False)
     ]
     settings = tiny_settings(holdout="visits", shuffle_ties=False)
-    recipe = Recipe(sources=trainer.SOURCES, features=tuple(FEATURES.keys() - OF_MODELS))
+    recipe = Recipe(
+        sources=trainer.SOURCES, features=tuple(FEATURES.keys() - {"isdsrec", "in_epic", "epic"})
+    )
 
     def features_of_first_users(rows, number):
         log = read_log(write_log(tmp_path / "log.csv", rows))
@@ -59,7 +61,9 @@ def test_no_feature_sees_an_event_after_its_cut_but_for_the_users_own_history(
             blend = Blend(recipe, tables, Models(np.zeros((30, 0), np.float32), None))
             queries = data.queries(cases[cases.users < 20], 10)
             assert all(query.history.times.max() < query.at for query in queries)
-            return blend.gather(queries)[1], log.times[before].max()
+            return blend.gather(queries, queries[0].question(tables.by_day))[1], log.times[
+                before
+            ].max()
 
     def shifted_after(cut):
         return [

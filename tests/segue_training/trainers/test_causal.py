@@ -9,12 +9,11 @@ import torch
 from segue.bundle.manifest import Holdout
 from segue.data.history import History
 from segue.readers.events import read_log
+from segue.scorers.batch import Batch
 from segue.scorers.isdsrec.causal import CausalIsdsrec
 from segue.scorers.isdsrec.config import IsdsrecConfig, TimeScales, TrainedIsdsrec
-from segue.scorers.isdsrec.graphs import graphs
+from segue.scorers.isdsrec.graphs import eager_scorer
 from segue.scorers.isdsrec.schedule import Schedule
-from segue.scorers.isdsrec.scorer import CAUSAL_GRAPH, IsdsrecScorer
-from segue.search.exact_index import ExactIndex
 from segue.search.query import EVERYTHING, Query
 from segue_training.config.settings import IsdsrecSettings, narrow
 from segue_training.data.dataset import build_dataset
@@ -51,7 +50,11 @@ def network():
 
 def scorer_of(network, trained=TRAINED, step=STEP):
     table = network.items.ids.weight.detach().numpy()
-    return IsdsrecScorer(trained, step, table, graphs(network)[CAUSAL_GRAPH], ExactIndex(table))
+    return eager_scorer(network, trained, table, step)
+
+
+def encode(scorer, queries):
+    return scorer.encode(Batch(queries, len(scorer.table)))
 
 
 def query(items, days, at=np.nan, cart=(), **fields):
@@ -114,7 +117,7 @@ def test_a_windows_newest_position_equals_the_served_answer(network, tmp_path):
             events = np.arange(first, newest + 1)
             at = times[newest] + wait if wait >= 0 else np.nan
             asked = Query(History(events % 40, times[events], 0 * events), 1, EVERYTHING, at=at)
-            [served], _ = scorer_of(network).encode([asked])
+            [served], _ = encode(scorer_of(network), [asked])
             np.testing.assert_allclose(served, trained[row, columns[0]], atol=1e-4)
             compared.add(question)
     assert compared == {0, 1}
@@ -150,9 +153,9 @@ def test_the_order_of_an_invoices_lines_changes_nothing(network):
     scorer, rng = scorer_of(network, TRAINED.model_copy(update={"unordered_ties": True})), np.random
     days = [0] * 3 + [5] * 9
     invoices = [[*rng.permutation(3), *rng.permutation([3, 3, *range(4, 11)])] for _ in range(6)]
-    users, _ = scorer.encode([query(items, days, at=9) for items in invoices])
+    users, _ = encode(scorer, [query(items, days, at=9) for items in invoices])
     np.testing.assert_allclose(users, users[[0] * 6], atol=1e-5)
-    other, _ = scorer.encode([query([20, *invoices[0][1:]], days, at=9)])
+    other, _ = encode(scorer, [query([20, *invoices[0][1:]], days, at=9)])
     assert not np.allclose(other, users[0], atol=1e-3)
 
 
@@ -162,7 +165,7 @@ def test_a_reload_changes_nothing_but_buying_again_does(network):
         query([1, 2, 2], [0, 1, 1]),
         query([1, 2, 2], [0, 1, 8]),
     )
-    users, _ = scorer_of(network).encode([once, reloaded, again])
+    users, _ = encode(scorer_of(network), [once, reloaded, again])
     np.testing.assert_allclose(users[0], users[1], atol=1e-5)
     assert not np.allclose(users[0], users[2], atol=1e-3)
 
@@ -182,8 +185,8 @@ def test_every_kind_of_request_has_a_finite_answer_of_its_own_in_any_batch(netwo
         query([], [], cart=[3, 4]),
         query(range(30), range(30)),
     ]
-    together, _ = scorer_of(network).encode(queries)
-    alone = [scorer_of(network).encode([each])[0][0] for each in queries]
+    together, _ = encode(scorer_of(network), queries)
+    alone = [encode(scorer_of(network), [each])[0][0] for each in queries]
     np.testing.assert_allclose(together, alone, atol=1e-4, equal_nan=False)
     assert len(np.unique(together.round(2), axis=0)) == len(queries)
 
@@ -192,7 +195,7 @@ def test_the_graph_has_the_papers_noise_schedule(network):
     asked = query([1, 2, 3], [0, 30, 31], explain=True)
     prior = np.exp(-0.8 * np.log1p(np.array([[31, 1, 0]]) * 24) / 2)  # Eq. 14–15
     for step in (0, STEP):
-        history = scorer_of(network, step=step).encode([asked])[1][0]["history"]
+        history = encode(scorer_of(network, step=step), [asked])[1][0]["history"]
         [expected] = Schedule(TRAINED.settings).retention(prior, np.array([step]))
         assert [event["retained_signal"] for event in history] == pytest.approx(expected, rel=1e-4)
 
@@ -202,7 +205,7 @@ def test_the_uniform_control_gives_every_event_the_mean_noise(network):
     control = CausalIsdsrec(TRAINED.model_copy(update={"settings": settings})).eval()
     queries = [query([1, 2, 3], [0, 30, 31], explain=True), query(range(5), range(5))]
     own, matched = (
-        [event["retained_signal"] for event in scorer_of(each).encode(queries)[1][0]["history"]]
+        [event["retained_signal"] for event in encode(scorer_of(each), queries)[1][0]["history"]]
         for each in (network, control)
     )
     assert np.ptp(own) > 0.1

@@ -2,6 +2,7 @@
 
 import sys
 
+import numpy as np
 import pytest
 import torch
 
@@ -11,7 +12,8 @@ from segue.ranking.loading import open_runtime
 from segue.readers.items import read_items
 from segue.search.apart import make_cells
 from segue.search.ivf_index import IvfIndex
-from segue.search.query import EVERYTHING, Query
+from segue.search.query import EVERYTHING
+from segue.search.selection import Restrictions
 from segue_training.config.settings import FitSettings, Settings
 from segue_training.loop import memory
 from segue_training.loop.fit import Plan, fit
@@ -27,7 +29,7 @@ def test_every_model_learns_and_refresh_keeps_the_index_current(tmp_path):
     version = train_tiny(log, out, large_catalog=1_000, isdsrec=sampled).version
     manifest = version.manifest
     assert manifest.models["isdsrec"].facts["index_recall@10"] >= 0.98
-    assert version.table("epic/vectors").dtype == "float16"
+    assert version.table("epic/tuples").dtype == "float16"
     assert manifest.validation["popular"]["ndcg@10"] < 0.05
     assert min(manifest.validation[name]["ndcg@10"] for name in ("isdsrec", "epic", "blend")) > 0.3
 
@@ -36,10 +38,11 @@ def test_every_model_learns_and_refresh_keeps_the_index_current(tmp_path):
     for name in ("isdsrec/items", "directions"):
         table, index = refreshed.table(name), open_runtime(refreshed).index(name)
         assert isinstance(index, IvfIndex)
-        [everything] = index.top(table[:1].astype("f4"), [Query(None, 2_000, EVERYTHING)])
+        vector = table[:1].astype("f4")
+        everything = index.top(vector, np.array([2_000]), Restrictions.of([EVERYTHING]))
         assert len(everything.items) == manifest.data.items + 1
         cells = make_cells("from_bytes", refreshed.file(f"{name}.faiss").read_bytes())
-        assert len(cells.search(table[0].astype("f4"), 2_000, 2_000, None)) == len(table)
+        assert len(cells.search(vector, 2_000, 2_000, None)[0]) == len(table)
     assert Recommender.load(out, runtime="torch").recommend(["kite"]).unknown_items == []
     assert "torch" in sys.modules
     assert "faiss" not in sys.modules

@@ -26,6 +26,7 @@ class FitSettings(FrozenModel):
     warm_up: float = Field(0.1, ge=0, lt=1, description="The share of a cycle spent rising.")
     weight_decay: float = Field(0.05, ge=0, description="Weight decay on matrices and embeddings.")
     max_gradient_norm: float = Field(5, gt=0, description="Gradients are clipped to this norm.")
+    keep: Literal["best", "last"] = Field("best", description="The epoch whose weights are kept.")
     patience: int = Field(5, ge=1, description="Stop after this many validations with no gain.")
 
 
@@ -34,7 +35,7 @@ class IsdsrecSettings(FitSettings, IsdsrecConfig):
         6,
         gt=0,
         description="The epochs for a log of 100,000 examples. The causal form takes up to three "
-        "times as many where items have many events each.",
+        "times as many where items or users have many events each.",
     )
     diffusion_weight: float = Field(0.1, ge=0, description="λ_diff, the denoising loss's weight.")
     training_noise: bool = Field(True, description="False trains the Transformer on clean input.")
@@ -89,18 +90,25 @@ class SidSettings(FitSettings):
     learning_rate: float = Field(1e-3, gt=0, description="The peak learning rate.")
 
 
-class BackboneSettings(FitSettings, BackboneConfig):
-    effort: float = Field(5, gt=0, description="The epochs for a log of 100,000 examples.")
-    distillation: float = Field(0.5, ge=0, le=1, description="ISDSRec's share of the targets.")
+class EpicStageSettings(FitSettings):
+    # An epoch ranks too few events to tell it from the next: the best would often be luck.
+    keep: Literal["best", "last"] = Field("last", description="The epoch whose weights are kept.")
+
+
+class BackboneSettings(EpicStageSettings, BackboneConfig):
+    effort: float = Field(3, gt=0, description="The epochs for a log of 100,000 examples.")
+    learning_rate: float = Field(8e-3, gt=0, description="The peak learning rate.")
+    distillation: float = Field(0.8, ge=0, le=1, description="ISDSRec's share of the targets.")
     states: int = Field(2, ge=1, le=64, description="Masked states for each example.")
     history_weight: float = Field(
         3.5, ge=0, description="The weight of the bidirectional form's masked-history loss."
     )
 
 
-class AdapterSettings(FitSettings, AdapterConfig):
-    effort: float = Field(4, gt=0, description="The epochs for a log of 100,000 examples.")
-    distillation: float = Field(0.0, ge=0, le=1, description="ISDSRec's share of the targets.")
+class AdapterSettings(EpicStageSettings, AdapterConfig):
+    effort: float = Field(1, gt=0, description="The epochs for a log of 100,000 examples.")
+    learning_rate: float = Field(1e-2, gt=0, description="The peak learning rate.")
+    distillation: float = Field(0.5, ge=0, le=1, description="ISDSRec's share of the targets.")
     item_weight: float = Field(0.05, ge=0, description="β, the weight of the item loss.")
     kernel_weight: float = Field(0.05, ge=0, description="η, the weight of the SID kernel.")
     kernel_temperature: float = Field(0.1, gt=0, description="τ_S, the kernel's temperature.")
@@ -118,7 +126,7 @@ class EpicSettings(FrozenModel):
     mean_length: int | None = Field(
         7, ge=2, description="Training cuts some histories short, to read this many on average."
     )
-    validation_cases: int = Field(1_000, ge=1, description="The most events that an epoch ranks.")
+    validation_cases: int = Field(500, ge=1, description="The most events that an epoch ranks.")
 
 
 class WarmSettings(FrozenModel):

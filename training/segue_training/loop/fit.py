@@ -81,7 +81,7 @@ def fit(
     settings: FitSettings,
     run: Run,
 ) -> list[Epoch]:
-    """Train `module`, and leave it with the weights that validated best.
+    """Train `module`, and leave it with the weights that `settings.keep` names.
 
     `losses` gives one epoch's, a batch at a time. Higher is better for `validate`; where it
     gives None, the last weights are kept.
@@ -122,7 +122,7 @@ def fit(
         is_due = state.progress == 1 or (len(state.curve) + 1) % every == 0
         score = validate() if is_due else None
         state.checks_since_best += is_due
-        if is_due and (score is None or score >= state.best):
+        if is_due and (score is None or score >= state.best or settings.keep == "last"):
             state.best, state.checks_since_best = -math.inf if score is None else score, 0
             best_weights = _copy(module)
         cost = {"seconds": run.clock() - began, "examples": len(epoch_losses) * plan.batch_size}

@@ -4,43 +4,62 @@ import math
 from typing import TYPE_CHECKING
 
 import numpy as np
+from onnx.numpy_helper import from_array
 from onnx.parser import parse_model
 
 from segue.arrays import Floats, rows_of
 from segue.bundle.opening import Version
 from segue.bundle.publishing import Draft
-from segue.data.history import History
 from segue.search import int8_index
 from segue.search.apart import make_cells
-from segue.search.exact_index import ExactIndex
+from segue.search.exact_index import ExactIndex, Index
+from segue.search.int8_index import MIDDLE
 from segue.search.ivf_index import IvfIndex
-from segue.search.query import EVERYTHING, Query, Ranked
+from segue.search.query import EVERYTHING, Ranked
+from segue.search.selection import Restrictions
 
 if TYPE_CHECKING:
     from segue.search.faiss_cells import Cells
 
 FEWEST_IN_BYTES = 4_000
 """A smaller table is read faster than a second pass over its best items would take."""
-BYTE_PRODUCTS = """
+# Each vector has a scale of its own, so that its batch-mates can't change its answer.
+ROUGH_SCORES = f"""
 <ir_version: 8, opset_import: ["" : 17]>
-multiply (uint8[batch, dim] vectors, int8[dim, catalog] codes) => (int32[batch, catalog] products) {
-    products = MatMulInteger (vectors, codes)
-}
+rough_scores (float[batch, dim] vectors) => (float[batch, catalog] scores)
+<
+    float one = {{1}}, float least = {{1e-20}},
+    float steps = {{{MIDDLE - 1}}}, uint8 middle = {{{MIDDLE}}}
+>
+{{
+    scaled = Mul (vectors, scales)
+    sizes = Abs (scaled)
+    largest = ReduceMax <axes = [1]> (sizes)
+    nonzero = Max (largest, least)
+    factor = Div (steps, nonzero)
+    spread = Mul (scaled, factor)
+    rounded = QuantizeLinear (spread, one, middle)
+    products = MatMulInteger (rounded, codes, middle)
+    scores = Cast <to = 1> (products)
+}}
 """
 
 TRIAL_VECTORS = 1_000
 RECALL = 0.99
 ROWS_PER_CELL_FITTED = 32
 CHUNK = 65_536
-TOP_TEN = Query(History(EVERYTHING.excluded, np.zeros(0), EVERYTHING.excluded), 10, EVERYTHING)
 
 
 def write_int8(draft: Draft, name: str, table: Floats) -> None:
-    if len(table) >= FEWEST_IN_BYTES:
-        for part, values in int8_index.Int8Table.of(table)._asdict().items():
-            draft.save(f"{name}.{part}", values)
-        graph = parse_model(BYTE_PRODUCTS).SerializeToString()
-        draft.file(f"{int8_index.GRAPH}.onnx").write_bytes(graph)
+    """The bytes are part of the graph, so that ONNX Runtime lays them out once, as it loads."""
+    if len(table) < FEWEST_IN_BYTES:
+        return
+    centred = table - table.mean(axis=0, dtype=np.float32)  # A common shift changes no order.
+    scales = np.maximum(np.abs(centred).max(axis=0), 1e-9) / 127
+    codes = (centred / scales).round().astype(np.int8).T
+    model = parse_model(ROUGH_SCORES)
+    model.graph.initializer.extend([from_array(scales, "scales"), from_array(codes, "codes")])
+    draft.file(f"{name}.{int8_index.ROUGH_SCORES}.onnx").write_bytes(model.SerializeToString())
 
 
 def write_ivf(draft: Draft, name: str, table: Floats, trials: Floats) -> dict[str, float]:
@@ -67,7 +86,7 @@ def build_ivf(table: Floats, trials: Floats) -> tuple[bytes, dict[str, float]]:
     cells = make_cells("fit", rows_of(table, np.sort(fitted)), count)
     _fill(cells, table)
 
-    exact = ExactIndex(table.astype(np.float32, copy=False)).top(trials, [TOP_TEN] * len(trials))
+    exact = _top_ten(ExactIndex(table.astype(np.float32, copy=False)), trials)
     index = IvfIndex(table, cells)
     index.probes = 8
     while index.probes < count and _recall(index, trials[::2], exact[::2]) < RECALL:
@@ -83,8 +102,12 @@ def _fill(cells: "Cells", table: Floats) -> None:
         cells.add(table[start : start + CHUNK].astype(np.float32))
 
 
+def _top_ten(index: Index, vectors: Floats) -> list[Ranked]:
+    allowed = Restrictions.of([EVERYTHING] * len(vectors))
+    return index.top(np.ascontiguousarray(vectors), np.full(len(vectors), 10), allowed).ranked()
+
+
 def _recall(index: IvfIndex, trials: Floats, exact: list[Ranked]) -> float:
     """By score, so that either of two items with one vector counts."""
-    found = index.top(trials, [TOP_TEN] * len(trials))
-    pairs = zip(found, exact, strict=True)
+    pairs = zip(_top_ten(index, trials), exact, strict=True)
     return float(np.mean([ours.scores >= best.scores[-1] - 1e-5 for ours, best in pairs]))

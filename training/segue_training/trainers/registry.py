@@ -41,8 +41,8 @@ TRAINERS = {
         rule: Trainer(CountingTrainer(rule), 0.03, baseline=True)
         for rule in ("popular", "followers", "repeats", "together")
     },
-    "isdsrec": Trainer(isdsrec, 2.5),
-    "epic": Trainer(epic, 1.0, needs=("isdsrec",)),
+    "isdsrec": Trainer(isdsrec, 3.5),
+    "epic": Trainer(epic, 0.8, needs=("isdsrec",)),
     "blend": Trainer(blend, 0.9, needs=("isdsrec",)),
 }
 

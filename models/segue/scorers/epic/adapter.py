@@ -98,14 +98,16 @@ class Adapter(nn.Module):
         support_mask: Tensor,
         support_sids: Tensor,
         ambiguity: Tensor,
+        scores: Tensor | None = None,
     ) -> Guidance:
         """Turn each beam's token logits into guided ones.
 
         hidden, logits, state: [batch, beams, 4, ...], from the backbone.
         candidates: [batch, n, dim]. support: [batch, beams, M], rows of `candidates`.
         support_sids: [batch, beams, M, 4]. ambiguity: [batch, beams], the paper's A_t.
+        scores: [batch, n], ISDSRec's for the candidates, where the backbone reads its user vector.
         """
-        energy, attention = self.energy(hidden, summary, recent, recent_mask, candidates)
+        energy, attention = self.energy(hidden, summary, recent, recent_mask, candidates, scores)
         log_posterior = (energy.gather(-1, support) + mask_bias(support_mask)).log_softmax(-1)
         posterior = log_posterior.exp() * support_mask
         tokens = logits.softmax(-1)
@@ -116,9 +118,19 @@ class Adapter(nn.Module):
         return Guidance(log_posterior, guided, gate, attention)
 
     def energy(
-        self, hidden: Tensor, summary: Tensor, recent: Tensor, recent_mask: Tensor, items: Tensor
+        self,
+        hidden: Tensor,
+        summary: Tensor,
+        recent: Tensor,
+        recent_mask: Tensor,
+        items: Tensor,
+        scores: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """Eq. 12–16, for every beam and candidate. Also returns the history attention."""
+        """Eq. 12–16, for every beam and candidate. Also returns the history attention.
+
+        ISDSRec's `scores` take the place of the query's product with each item, which would
+        otherwise have to learn the same again.
+        """
         config = self.config
         query = self.query(hidden.mean(2)) + self.history_scale.tanh() * summary[:, None]
         query = F.normalize(query.float(), dim=-1)
@@ -126,7 +138,10 @@ class Adapter(nn.Module):
         attention = (query @ recent.transpose(-1, -2) / config.history_temperature + bias).softmax(
             -1
         )
-        energy = (query @ items.transpose(-1, -2)).float()
+        if scores is None:
+            energy = (query @ items.transpose(-1, -2)).float()
+        else:
+            energy = (scores * config.temperature)[:, None].expand(-1, query.shape[1], -1)
         if config.transition:
             field = attention @ self.transitions(items, recent).transpose(-1, -2)
             energy = energy + self.transition_scale.tanh() * field

@@ -1,7 +1,8 @@
-"""The masked-diffusion backbone, in its two forms (EPIC, Eq. 3–5).
+"""The masked-diffusion backbone, in its three forms (EPIC, Eq. 3–5).
 
-Both `encode` a history into a memory, [batch, length, width], newest first. Both `propose`, for
-each state [batch, beams, 4], the target's hidden states and the logits of its codes.
+Each can `propose`, for each state [batch, beams, 4], the target's hidden states and the logits of
+its codes. It does so from a memory of the history: ISDSRec's user vector, [batch, width], or what
+its own `encode` gives, [batch, length, width], newest first, with a mask.
 """
 
 import torch
@@ -54,8 +55,11 @@ class Codes(nn.Module):
 
     def forward(self, state: Tensor) -> Tensor:
         """[..., 4] to [..., 4, dim]."""
+        return F.embedding(self.tokens(state), self.weight)
+
+    def tokens(self, state: Tensor) -> Tensor:
         tokens = state + self.codes * torch.arange(POSITIONS, device=state.device)
-        return F.embedding(torch.where(state == MASK, POSITIONS * self.codes, tokens), self.weight)
+        return torch.where(state == MASK, POSITIONS * self.codes, tokens)
 
     def logits(self, hidden: Tensor) -> Tensor:
         """[..., 4, dim] to [..., 4, codes]: each position scores its own codes."""
@@ -64,8 +68,34 @@ class Codes(nn.Module):
         return rows.transpose(0, 1).reshape(*hidden.shape[:-1], self.codes).float()
 
 
+class UserVectorBackbone(nn.Module):
+    """The cheapest form. ISDSRec has read the history, so no attention is left to do.
+
+    A state is one vector, of its four positions side by side, which SwiGLU layers mix.
+    """
+
+    def __init__(self, trained: TrainedEpic) -> None:
+        super().__init__()
+        self.config = config = trained.backbone
+        width, inner = POSITIONS * config.dim, config.feed_forward
+        self.codes = Codes(trained.codes, config.dim, special=1)
+        self.state = nn.Embedding(POSITIONS * trained.codes + 1, config.dim)
+        self.user = nn.Linear(trained.vector_dim, width)
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(config.layers))
+        self.ups = nn.ModuleList(nn.Linear(width, 2 * inner) for _ in range(config.layers))
+        self.downs = nn.ModuleList(nn.Linear(inner, width) for _ in range(config.layers))
+
+    def propose(self, users: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        states = self.user(users)[:, None] + self.state(self.codes.tokens(state)).flatten(2)
+        for norm, up, down in zip(self.norms, self.ups, self.downs, strict=True):
+            gate, value = up(norm(states)).split(self.config.feed_forward, -1)
+            states = states + down(F.silu(gate) * value)
+        hidden = split_last(states.float(), POSITIONS)
+        return hidden, self.codes.logits(hidden) / self.config.temperature
+
+
 class CachedBackbone(nn.Module):
-    """The CPU form: one token an item, and a history that never looks at the target.
+    """One token an item, and a history that never looks at the target.
 
     So the history's keys and values are computed once, for all beams and steps.
     """
@@ -149,8 +179,9 @@ class BidirectionalBackbone(nn.Module):
         return self.head.logits(hidden) / self.config.temperature
 
 
-Backbone = CachedBackbone | BidirectionalBackbone
-
-
-def build_backbone(trained: TrainedEpic) -> Backbone:
-    return (CachedBackbone if trained.backbone.form == "cached" else BidirectionalBackbone)(trained)
+Backbone = UserVectorBackbone | CachedBackbone | BidirectionalBackbone
+FORMS: dict[str, type[Backbone]] = {
+    "user_vector": UserVectorBackbone,
+    "cached": CachedBackbone,
+    "bidirectional": BidirectionalBackbone,
+}

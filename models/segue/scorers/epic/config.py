@@ -15,11 +15,13 @@ Mode = Literal["inline", "post_hoc", "backbone"]
 
 
 class BackboneConfig(FrozenModel):
-    form: Literal["cached", "bidirectional"] = Field(
-        "cached", description="Encode a history once, or again with every state as published."
+    form: Literal["user_vector", "cached", "bidirectional"] = Field(
+        "user_vector",
+        description="Read ISDSRec's user vector, encode a history once, or encode it again with "
+        "every state as published.",
     )
-    dim: int = Field(128, ge=4, le=4096, description="Width of the states.")
-    layers: int = Field(2, ge=1, le=48, description="Transformer layers.")
+    dim: int = Field(64, ge=4, le=4096, description="Width of each position's state.")
+    layers: int = Field(1, ge=1, le=48, description="Layers.")
     heads: int = Field(4, ge=1, description="Attention heads.")
     feed_forward: int = Field(256, ge=1, le=16384, description="SwiGLU width.")
     dropout: float = Field(0.1, ge=0, lt=1, description="Dropout.")
@@ -34,8 +36,8 @@ class BackboneConfig(FrozenModel):
 
 
 class AdapterConfig(FrozenModel):
-    dim: int = Field(64, ge=2, le=4096, description="Width of the item encodings.")
-    transition_dim: int = Field(32, ge=1, le=4096, description="Hidden width of f_trans.")
+    dim: int = Field(32, ge=2, le=4096, description="Width of the item encodings.")
+    transition_dim: int = Field(16, ge=1, le=4096, description="Hidden width of f_trans.")
     gate_dim: int = Field(32, ge=1, le=4096, description="Hidden width of f_g.")
     recent: int = Field(8, ge=1, le=64, description="K, the recent items that it compares with.")
     item_vectors: bool = Field(True, description="Add ISDSRec's item vector to Eq. 11.")
@@ -43,13 +45,13 @@ class AdapterConfig(FrozenModel):
     transition_start: float = Field(0.5, description="γ_T's starting value.")
     temperature: float = Field(0.1, gt=0, description="κ, the posterior's temperature.")
     history_temperature: float = Field(0.25, gt=0, description="τ_H, the attention's temperature.")
-    feedback: float = Field(0.25, ge=0, description="λ_F, the largest size of the gate.")
+    feedback: float = Field(1.0, ge=0, description="λ_F, the largest size of the gate.")
     clip: float = Field(8, gt=0, description="c, the largest size of the residual.")
 
 
 class DecoderConfig(FrozenModel):
-    beam: int = Field(20, ge=1, le=512, description="Beam width.")
-    support: int = Field(128, ge=2, le=4096, description="M, the items that a posterior is over.")
+    beam: int = Field(8, ge=1, le=512, description="Beam width.")
+    support: int = Field(64, ge=2, le=4096, description="M, the items that a posterior is over.")
     resolve: int | None = Field(
         None,
         ge=1,
@@ -61,7 +63,7 @@ class DecoderConfig(FrozenModel):
         description="What scores a beam's items: log π, or their remaining codes after or before "
         "the last guidance.",
     )
-    prior_weight: float = Field(0.35, ge=0, description="w, the weight of the all-masked score.")
+    prior_weight: float = Field(0.0, ge=0, description="w, the weight of the all-masked score.")
 
 
 class TrainedEpic(FrozenModel):
@@ -74,3 +76,8 @@ class TrainedEpic(FrozenModel):
     """At each position."""
     resolve: int
     vector_dim: int
+
+    @property
+    def reads_users(self) -> bool:
+        """Whether ISDSRec encodes the history, for the backbone and for the adapter."""
+        return self.backbone.form == "user_vector"

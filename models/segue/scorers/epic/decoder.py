@@ -4,27 +4,33 @@ Each step makes one call to the backbone and at most one to the adapter, whateve
 requests and beams. The ragged work between the calls is NumPy's.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from segue.arrays import Bools, Floats, Ints, owners, rows_of
+from segue.arrays import Bools, Floats, Ints, owners, products, rows_of
 from segue.data.history import Windows
 from segue.runtimes import Graph
 from segue.scorers.epic.config import MASK, POSITIONS, Mode, TrainedEpic
 from segue.scorers.epic.feasible import EACH_POSITION, FeasibleSets, Members, pack
 from segue.scorers.epic.top_candidates import TopCandidates
 from segue.search.query import Query, Ranked
+from segue.search.selection import Restrictions
 
 
 class Graphs(NamedTuple):
-    encode: Graph
     propose: Graph
     summarise: Graph
     guide: Graph
+    encode: Graph | None = None
+    """None where ISDSRec encodes the history."""
+
+    @classmethod
+    def load(cls, trained: TrainedEpic, graph: Callable[[str], Graph]) -> Self:
+        names = cls._fields[:-1] if trained.reads_users else cls._fields
+        return cls(*(graph(f"epic/{name}") for name in names))
 
 
 @dataclass(slots=True)
@@ -53,47 +59,63 @@ class Search(NamedTuple):
     """[batch, 4, codes]: the backbone's log-probabilities at that state."""
 
 
+class Histories(NamedTuple):
+    """What a search knows of its requests' histories."""
+
+    windows: Windows
+    users: Floats | None = None
+    """ISDSRec's vectors, for a backbone that reads them."""
+
+
+class Tables(NamedTuple):
+    """A row for each item."""
+
+    vectors: Floats
+    """ISDSRec's: as they are where its user vector is read, and otherwise standardised."""
+    tuples: Floats
+
+
 class Decoder:
     def __init__(
-        self,
-        trained: TrainedEpic,
-        sets: FeasibleSets,
-        vectors: Floats,
-        tuples: Floats,
-        graphs: Graphs,
+        self, trained: TrainedEpic, sets: FeasibleSets, tables: Tables, graphs: Graphs
     ) -> None:
         self._trained, self._config = trained, trained.decoder
         self.sets, self._top_candidates = sets, TopCandidates(sets.sids, sets.codes)
-        self._vectors, self._tuples = partial(rows_of, vectors), partial(rows_of, tuples)
-        self._graphs = graphs
+        self._tables, self._graphs = tables, graphs
 
-    def search(self, windows: Windows, queries: Sequence[Query], mode: Mode) -> Search:
+    def search(self, histories: Histories, queries: Sequence[Query], mode: Mode) -> Search:
         graphs, sets, batch = self._graphs, self.sets, len(queries)
-        sids = sets.sids[windows.items].astype(np.int64)
-        [memory] = graphs.encode(self._vectors(windows.items), sids, windows.mask)
-        history = () if mode == "backbone" else self._recent(windows)
+        memory = self._memory(histories)
+        recent = () if mode == "backbone" else self._recent(histories.windows)
 
         states = np.full((batch, 1, POSITIONS), MASK)
-        hidden, log_p = graphs.propose(memory, windows.mask, states)
+        hidden, log_p = graphs.propose(*memory, states)
         search, valid = self._start(states, log_p, queries)
         for depth in range(self._trained.resolve + 1):
             step, is_last = search.steps[-1], depth == self._trained.resolve
             if mode == "inline" or (is_last and mode == "post_hoc"):
-                log_p = self._guide(step, hidden, log_p, history)
+                log_p = self._guide(step, hidden, log_p, recent, histories.users)
                 if is_last and self._config.completion == "guided_tokens":
                     step.members, _ = self._feasible(step.states, step.scores, log_p, queries)
             if is_last:
                 break
             states, scores, parents = self._expand(step, np.where(valid, log_p, -np.inf), depth + 1)
-            hidden, log_p = graphs.propose(memory, windows.mask, states)
+            hidden, log_p = graphs.propose(*memory, states)
             members, sizes = self._feasible(states, scores, log_p, queries)
             search.steps.append(Step(states, scores, parents, sizes, members))
             if depth + 1 < self._trained.resolve:
-                valid = np.zeros(log_p.shape, np.bool_)
-                flat = valid.reshape(-1, POSITIONS, sets.codes)
-                flat[members.beams[:, None], EACH_POSITION, sets.sids[members.items]] = True
+                valid = sets.codes_of(members, states.size // POSITIONS).reshape(log_p.shape)
                 valid &= (states == MASK)[..., None]
         return search
+
+    def _memory(self, histories: Histories) -> Sequence[Floats | Bools]:
+        """The backbone's view of the history, which every step shares."""
+        if histories.users is not None:
+            return [histories.users]
+        assert self._graphs.encode
+        items, mask = histories.windows.items, histories.windows.mask
+        sids = self.sets.sids[items].astype(np.int64)
+        return *self._graphs.encode(rows_of(self._tables.vectors, items), sids, mask), mask
 
     def _start(self, states: Ints, log_p: Floats, queries: Sequence[Query]) -> tuple[Search, Bools]:
         """The all-masked state, where every item is feasible, and the codes open to it."""
@@ -113,25 +135,32 @@ class Decoder:
         return Search([step], best, log_p[:, 0]), valid
 
     def _recent(self, windows: Windows) -> tuple[Floats, Floats, Bools]:
-        """The adapter's view of the history, which every step shares."""
-        most = self._trained.adapter.recent
+        """The adapter's view of the history, which every step shares too."""
+        most, tuples = self._trained.adapter.recent, self._tables.tuples
         items, mask = windows.items[:, :most], np.ascontiguousarray(windows.mask[:, :most])
         # The GRU's graph is unrolled, so it takes exactly K items.
         columns = np.minimum(np.arange(most), items.shape[1] - 1)
         present = np.arange(most) < mask.sum(axis=1, keepdims=True)
-        [summary] = self._graphs.summarise(self._tuples(items[:, columns]), present)
-        return summary, self._tuples(items), mask
+        [summary] = self._graphs.summarise(rows_of(tuples, items[:, columns]), present)
+        return summary, rows_of(tuples, items), mask
 
     def _guide(
-        self, step: Step, hidden: Floats, log_p: Floats, history: Sequence[Floats | Bools]
+        self,
+        step: Step,
+        hidden: Floats,
+        log_p: Floats,
+        recent: Sequence[Floats | Bools],
+        users: Floats | None,
     ) -> Floats:
         """Note the item posterior in `step`, and return the guided log-probabilities."""
         retained = step.members.best(self._config.support)
-        support = pack(retained, step.sizes, self.sets)
+        candidates, *support = packed = pack(retained, step.sizes, self.sets)
+        if users is not None:
+            support.append(products(self._tables.vectors, candidates, users))
         log_posterior, log_p, step.gate, step.attention = self._graphs.guide(
-            hidden, log_p, step.states, *history, self._tuples(support.candidates), *support[1:]
+            hidden, log_p, step.states, *recent, rows_of(self._tables.tuples, candidates), *support
         )
-        step.posterior = retained._replace(scores=log_posterior[support.mask])
+        step.posterior = retained._replace(scores=log_posterior[packed.mask])
         return log_p
 
     def _expand(self, step: Step, log_p: Floats, depth: int) -> tuple[Ints, Floats, Ints]:
@@ -158,11 +187,6 @@ class Decoder:
     def _feasible(
         self, states: Ints, scores: Floats, log_p: Floats, queries: Sequence[Query]
     ) -> tuple[Members, Ints]:
-        members = self.sets.members(
-            states.reshape(-1, POSITIONS), log_p.reshape(-1, *log_p.shape[2:])
-        )
-        sizes = np.bincount(members.beams, minlength=scores.size).reshape(scores.shape)
-        by_request = np.split(members.items, sizes.sum(axis=1).cumsum()[:-1])
-        allowed = [q.allowed.keeps(items) for q, items in zip(queries, by_request, strict=True)]
-        alive = np.isfinite(scores).ravel()[members.beams]
-        return members.select(np.concatenate(allowed) & alive), sizes
+        """Each live beam's allowed items, and the size of its whole feasible set."""
+        allowed = Restrictions.of([query.allowed for query in queries])
+        return self.sets.allowed_members(states, log_p, np.isfinite(scores), allowed)

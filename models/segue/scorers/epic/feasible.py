@@ -4,15 +4,20 @@ Training and decoding both find them here. States are rows, [beams, 4], with MAS
 position is open.
 """
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
+from numba import types
 
-from segue.arrays import Bools, Floats, Ints, owners, places, ranges
+from segue.arrays import Bools, Floats, Ints, places
+from segue.compiled import Int32s, Int64Matrix, Int64s, Matrix, array, compiled
 from segue.scorers.epic.config import MASK, POSITIONS
+from segue.search.lists import Lists
 from segue.search.query import Allowed
+from segue.search.selection import Restrictions, only_allowed
 
 EACH_POSITION = np.arange(POSITIONS)
+Sids = Annotated[Ints, array(types.int16, 2)]
 
 
 class Members(NamedTuple):
@@ -42,32 +47,37 @@ class FeasibleSets:
     """An inverted index from each (position, code) to the items that have it."""
 
     def __init__(self, sids: Ints, codes: int) -> None:
-        self.sids = sids
+        self.sids = sids = np.ascontiguousarray(sids, np.int16)
         self.codes = codes
-        self._words = _words(sids)
         self._counts = self.code_counts(slice(None))
         self._items = sids.T.argsort(axis=1, kind="stable").ravel().astype(np.int32)
-        self._starts = (self._counts.cumsum() - self._counts.ravel()).reshape(POSITIONS, codes)
+        self._starts = np.append(0, self._counts.cumsum())
 
     def members(self, states: Ints, log_probabilities: Floats) -> Members:
         """Each state's feasible items. Every state needs at least one resolved position.
 
         log_probabilities: [beams, 4, codes].
         """
-        is_open = states == MASK
-        counts = np.where(is_open, len(self.sids) + 1, self._counts[EACH_POSITION, states])
-        rarest, rows = counts.argmin(axis=1), np.arange(len(states))
-        counts = counts[rows, rarest]
-        items = self._items[ranges(self._starts[rarest, states[rows, rarest]], counts)]
-        beams = owners(counts)
-        if is_open.sum() < (POSITIONS - 1) * len(states):
-            differences = self._words.take(items) ^ _words(states).repeat(counts)
-            agree = (differences & _words(is_open - 1).repeat(counts)) == 0
-            beams, items = beams[agree], items[agree]
-        sids = self.sids.take(items, axis=0)
-        open_only = (log_probabilities * is_open[:, :, None]).ravel()
-        cells = (beams[:, None] * POSITIONS + EACH_POSITION) * self.codes + sids
-        return Members(beams, items.astype(np.int64), open_only[cells] @ np.ones(POSITIONS, "f4"))
+        flat = np.ascontiguousarray(log_probabilities).reshape(-1, POSITIONS * self.codes)
+        states = np.ascontiguousarray(states, np.int64)
+        return Members(*_members(self.sids, self._starts, self._items, states, flat))
+
+    def allowed_members(
+        self, states: Ints, log_probabilities: Floats, is_live: Bools, allowed: Restrictions
+    ) -> tuple[Members, Ints]:
+        """`members` for [batch, beams] of states, less what a request doesn't allow, and the sizes
+        of the whole sets. A beam that is not live has no members.
+        """
+        members = self.members(states.reshape(-1, POSITIONS), log_probabilities)
+        ends = members.beams.searchsorted(np.arange(is_live.size + 1))
+        by_request = Lists(ends[:: is_live.shape[1]].copy(), members.items, members.scores)
+        scores = only_allowed(by_request, allowed, np.zeros(len(self.sids), np.int32)).scores
+        kept = (scores > -np.inf) & is_live.ravel()[members.beams]
+        return members.select(kept), np.diff(ends).reshape(is_live.shape)
+
+    def codes_of(self, members: Members, beams: int) -> Bools:
+        """[beams, 4, codes]: the codes that at least one of a beam's members has."""
+        return _codes_of(self.sids, members.beams, members.items, beams, self.codes)
 
     def open_codes(self, allowed: Allowed) -> Bools:
         """[4, codes]: the codes that at least one allowed item has."""
@@ -84,9 +94,42 @@ class FeasibleSets:
         return np.bincount(tokens.ravel(), minlength=POSITIONS * self.codes).reshape(POSITIONS, -1)
 
 
-def _words(codes: Ints) -> Ints:
-    """Each row's four codes as one number, so that one comparison covers them all."""
-    return np.ascontiguousarray(codes, np.int16).view(np.int64)[:, 0]
+@compiled
+def _members(
+    sids: Sids, starts: Int64s, listed: Int32s, states: Int64Matrix, log_probabilities: Matrix
+) -> tuple[Ints, Ints, Floats]:
+    """Reads only the list of each state's rarest resolved code."""
+    codes, room = (len(starts) - 1) // POSITIONS, 0
+    rarest = np.empty(len(states), np.int64)
+    for beam, state in enumerate(states):
+        fewest = len(sids) + 1
+        for position, code in enumerate(state):
+            token = position * codes + code
+            if code != MASK and starts[token + 1] - starts[token] < fewest:
+                rarest[beam], fewest = token, starts[token + 1] - starts[token]
+        room += fewest
+    beams, items, end = np.empty(room, np.int64), np.empty(room, np.int64), 0
+    scores = np.empty(room, np.float32)
+    for beam, state in enumerate(states):
+        for item in listed[starts[rarest[beam]] : starts[rarest[beam] + 1]]:
+            score, agrees = np.float32(0), True
+            for position in range(POSITIONS):
+                if state[position] == MASK:
+                    score += log_probabilities[beam, position * codes + sids[item, position]]
+                else:
+                    agrees &= state[position] == sids[item, position]
+            beams[end], items[end], scores[end] = beam, item, score
+            end += agrees
+    return beams[:end], items[:end], scores[:end]
+
+
+@compiled
+def _codes_of(sids: Sids, beams: Int64s, items: Int64s, count: int, codes: int) -> Bools:
+    found = np.zeros((count, POSITIONS, codes), np.bool_)
+    for at, item in enumerate(items):
+        for position in range(POSITIONS):
+            found[beams[at], position, sids[item, position]] = True
+    return found
 
 
 class Support(NamedTuple):

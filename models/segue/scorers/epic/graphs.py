@@ -1,4 +1,4 @@
-"""The backbone and the adapter as the four graphs that the decoder calls."""
+"""The backbone and the adapter as the graphs that the decoder calls."""
 
 import numpy as np
 from safetensors.torch import load_file
@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from segue.bundle.opening import Version
 from segue.runtimes.modules import TorchGraph
 from segue.scorers.epic.adapter import Adapter
-from segue.scorers.epic.backbone import build_backbone
+from segue.scorers.epic.backbone import FORMS, UserVectorBackbone
 from segue.scorers.epic.config import POSITIONS, TrainedEpic
 
 WEIGHTS = "epic/weights.safetensors"
@@ -22,7 +22,7 @@ class Epic(nn.Module):
     def __init__(self, trained: TrainedEpic) -> None:
         super().__init__()
         self.trained = trained
-        self.backbone = build_backbone(trained)
+        self.backbone = FORMS[trained.backbone.form](trained)
         self.adapter = Adapter(trained)
 
     def tuples(self, sids: Tensor, vectors: Tensor) -> Tensor:
@@ -30,6 +30,7 @@ class Epic(nn.Module):
         return self.adapter.tuples(self.backbone.codes(sids), vectors)
 
     def encode(self, *history: Tensor) -> tuple[Tensor]:
+        assert not isinstance(self.backbone, UserVectorBackbone)
         return (self.backbone.encode(*history),)
 
     def propose(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
@@ -62,7 +63,10 @@ def graphs(network: Epic) -> dict[str, TorchGraph]:
     limits = {"length": longest, "recent": min(recent, longest)}
     # An axis that can only ever be 1 long does not vary.
     length, seen = (name if limit > 1 else 1 for name, limit in limits.items())
-    limits["beams"] = trained.decoder.beam
+    beam, most = trained.decoder.beam, trained.decoder.support
+    padded = {name: [limit] for name, limit in limits.items()}
+    padded |= {"batch": [1, 8, 32], "beams": [1, beam], "candidates": [most, beam * most]}
+    padded["support"] = [most]
     history, beams = ("batch", length), ("batch", "beams")
     support = (*beams, "support")
     cached = trained.backbone.form == "cached"
@@ -75,7 +79,7 @@ def graphs(network: Epic) -> dict[str, TorchGraph]:
         }
         axes = {key: _varying(shape) for key, (_, shape) in inputs.items()}
         varying = {key: _varying(shape) for key, shape in outputs.items()}
-        return TorchGraph(Method(network, name), example, axes, varying, limits)
+        return TorchGraph(Method(network, name), example, axes, varying, padded)
 
     encode: Inputs = {
         "vectors": ("f4", (*history, trained.vector_dim)),
@@ -104,8 +108,11 @@ def graphs(network: Epic) -> dict[str, TorchGraph]:
         "support_sids": ("i8", (*support, POSITIONS)),
         "ambiguity": ("f4", beams),
     }
-    return {
-        "epic/encode": graph("encode", encode, memory=history),
+    if trained.reads_users:
+        propose = {"users": ("f4", ("batch", trained.vector_dim)), "state": propose["state"]}
+        guide["scores"] = ("f4", ("batch", "candidates"))
+    own = {} if trained.reads_users else {"epic/encode": graph("encode", encode, memory=history)}
+    return own | {
         "epic/propose": graph("propose", propose, hidden=beams, log_p=beams),
         "epic/summarise": graph("summarise", summarise, summary=("batch",)),
         "epic/guide": graph(

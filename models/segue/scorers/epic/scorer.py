@@ -1,39 +1,49 @@
 """Ranking with EPIC: the beams of a search become a list of items."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import get_args
 
 import numpy as np
 
 from segue.arrays import Floats, Ints
 from segue.bundle.opening import Version
-from segue.data.history import Timeline
 from segue.runtimes import Runtime
+from segue.scorers.batch import Batch
 from segue.scorers.epic.config import Mode, TrainedEpic
-from segue.scorers.epic.decoder import Decoder, Graphs, Search
+from segue.scorers.epic.decoder import Decoder, Graphs, Histories, Search, Tables
 from segue.scorers.epic.explain import explain
 from segue.scorers.epic.feasible import FeasibleSets
 from segue.scorers.epic.top_candidates import all_masked_scores
+from segue.scorers.isdsrec import scorer as isdsrec
 from segue.search.query import Modes, Query, Ranked, Scorer
 
 SIDS, VECTORS, TUPLES = "epic/sids", "epic/vectors", "epic/tuples"
 
-CPU_BATCH, GPU_BATCH = 4, 128
+CPU_BATCH, GPU_BATCH = 8, 128
 """Requests searched at once. Each takes megabytes, which on a CPU should stay in the cache."""
+
+UserVectors = Callable[[Batch], tuple[Floats, object]]
+"""`IsdsrecScorer.encode`."""
 
 
 class EpicScorer:
-    def __init__(self, trained: TrainedEpic, decoder: Decoder, mode: Mode, batch: int) -> None:
+    def __init__(
+        self, trained: TrainedEpic, decoder: Decoder, users: UserVectors, mode: Mode, batch: int
+    ) -> None:
         self._trained, self._decoder, self._mode, self._batch = trained, decoder, mode, batch
+        self._users = users
 
     def rank(self, queries: Sequence[Query]) -> list[Ranked]:
-        timeline, starts, ends = Timeline.join([query.sequence() for query in queries])
+        whole = Batch(queries, len(self._decoder.sets.sids))
+        users = self._users(whole)[0] if self._trained.reads_users else None
+        timeline, starts, ends = whole.sequences.timeline()
         order = (ends - starts).argsort(kind="stable")
         ranked: dict[int, Ranked] = {}
         for start in range(0, len(order), self._batch):
             rows = order[start : start + self._batch]
             windows = timeline.windows(starts[rows], ends[rows], self._trained.backbone.max_length)
-            search = self._decoder.search(windows, [queries[row] for row in rows], self._mode)
+            histories = Histories(windows, None if users is None else users[rows])
+            search = self._decoder.search(histories, [queries[row] for row in rows], self._mode)
             for request, row in enumerate(rows.tolist()):
                 ranked[row], beam = self._complete(search, request, queries[row].k)
                 if queries[row].explain:
@@ -51,8 +61,8 @@ class EpicScorer:
         low, high = members.beams.searchsorted([request * width, (request + 1) * width])
         beams, items = members.beams[low:high] % width, members.items[low:high]
         scores = last.scores[request, beams] + members.scores[low:high]
-        sids = self._decoder.sets.sids.take(items, axis=0)
-        scores += config.prior_weight * all_masked_scores(search.all_masked[request], sids)
+        prior = all_masked_scores(search.all_masked[request], self._decoder.sets.sids, items)
+        scores += config.prior_weight * prior
 
         order = (-scores).argsort(kind="stable")
         if self._trained.resolve > 1:  # Beams that resolved other positions can share an item.
@@ -73,11 +83,15 @@ def _filled(items: Ints, scores: Floats, by_prior: Ranked, k: int) -> Ranked:
 
 def scorers(version: Version, runtime: Runtime, others: Mapping[str, Scorer]) -> Modes:
     trained = TrainedEpic.model_validate(version.manifest.models["epic"].config)
-    graphs = Graphs(*(runtime.graph(f"epic/{name}") for name in Graphs._fields))
+    graphs = Graphs.load(trained, runtime.graph)
     sets = FeasibleSets(version.table(SIDS), trained.codes)
-    decoder = Decoder(trained, sets, version.table(VECTORS), version.table(TUPLES), graphs)
-    batch = batch_size(runtime.device)
-    return {mode: EpicScorer(trained, decoder, mode, batch) for mode in get_args(Mode)}
+    network, batch = isdsrec.find(others), batch_size(runtime.device)
+    vectors = network.table if trained.reads_users else version.table(VECTORS)
+    tables = Tables(vectors, version.table(TUPLES))
+    decoder = Decoder(trained, sets, tables, graphs)
+    return {
+        mode: EpicScorer(trained, decoder, network.encode, mode, batch) for mode in get_args(Mode)
+    }
 
 
 def batch_size(device: str) -> int:

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from segue.scorers.isdsrec.config import IsdsrecConfig, TimeScales, TrainedIsdsrec
 from segue.scorers.isdsrec.events import FIRST, QUESTIONS
 from segue.scorers.isdsrec.network import ItemEncoder, diffuse, feed_forward, recover
-from segue.scorers.layers import MASKED, Dropout, attend, split_last
+from segue.scorers.layers import MASKED, Dropout, attend_by_head
 
 HIDDEN = 64
 """The width of the small networks that read times."""
@@ -83,7 +83,6 @@ class Block(nn.Module):
 
     def __init__(self, config: IsdsrecConfig) -> None:
         super().__init__()
-        self.heads = config.heads
         self.norm = nn.LayerNorm(config.dim)
         self.queries = nn.Linear(config.dim, config.dim)
         self.keys_values = nn.Linear(config.dim, 2 * config.dim, bias=False)
@@ -101,11 +100,10 @@ class Block(nn.Module):
         """states: [batch, i, dim], which attend to events [batch, j, dim], or to themselves."""
         normed = self.norm(states)
         keys_values = self.keys_values(normed if events is None else self.norm(events))
-        keys, values = split_last(keys_values, 2 * self.heads).transpose(1, 2).split(self.heads, 1)
-        queries = split_last(self.queries(normed), self.heads).transpose(1, 2)
+        keys, values = keys_values.split(self.out.in_features, -1)
         bias = F.embedding(distances, self.by_distance).permute(2, 0, 1) + pairs.hidden[:, None]
-        attended = attend(queries, keys, values, bias + self.by_recency * pairs.prior[:, None])
-        attended = attended.transpose(1, 2).reshape(states.shape)
+        bias = bias + self.by_recency * pairs.prior[:, None]
+        attended = attend_by_head(self.queries(normed), keys, values, bias)
         states = states + self.dropout(self.out(attended))
         return states + self.dropout(self.feed_forward(states))
 

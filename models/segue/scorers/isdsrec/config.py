@@ -20,7 +20,7 @@ class IsdsrecConfig(FrozenModel):
     feed_forward: int = Field(256, ge=1, le=16384, description="Feed-forward width.")
     max_length: int = Field(50, ge=1, le=1024, description="Newest events that the model reads.")
     dropout: float = Field(0.1, ge=0, lt=1, description="Dropout inside the denoiser.")
-    input_dropout: float = Field(0.1, ge=0, lt=1, description="Dropout on the input states.")
+    input_dropout: float = Field(0.3, ge=0, lt=1, description="Dropout on the input states.")
     positions: Literal["newest", "oldest"] = Field(
         "newest", description="The event that positions count from, in the bidirectional form."
     )
@@ -32,7 +32,7 @@ class IsdsrecConfig(FrozenModel):
     log_mean_gap: bool = Field(True, description="Take the logarithm of Eq. 31's mean gap.")
     steps: int = Field(100, ge=2, le=1000, description="T, the number of diffusion steps.")
     beta_start: float = Field(1e-4, gt=0, lt=1, description="The first base noise rate.")
-    beta_end: float = Field(2e-2, gt=0, lt=1, description="The last base noise rate.")
+    beta_end: float = Field(8e-3, gt=0, lt=1, description="The last base noise rate.")
     beta_cap: float = Field(0.05, gt=0, lt=1, description="β_up, the cap on any noise rate.")
     recency_decay: float = Field(0.8, ge=0, description="γ, the decay of the recency prior.")
     noise_modulation: float = Field(

@@ -3,14 +3,16 @@
 Training and serving share these rules. Time reaches the network only as pauses between events.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from segue.arrays import Bools, Floats, Ints, owners
+from segue.arrays import Bools, Floats, Ints
+from segue.compiled import Flags, Float32s, Float64s, Int64s, compiled
 from segue.data.history import similar_lengths
-from segue.data.visits import LONGEST_PAUSE, Question, question_of
+from segue.data.visits import LONGEST_PAUSE, Question
+from segue.scorers.batch import Batch
 from segue.scorers.isdsrec.config import TrainedIsdsrec
 from segue.search.query import Query
 
@@ -34,7 +36,7 @@ class Events(NamedTuple):
 
 
 class Inputs(NamedTuple):
-    """The served graph's inputs beside the item vectors and the step."""
+    """The served graph's inputs beside the items and the step."""
 
     types: Ints
     """[batch, length], newest first."""
@@ -48,21 +50,26 @@ class Inputs(NamedTuple):
     """[batch, 1]: seconds from the newest event to the moment asked about, or UNKNOWN."""
 
 
-def pauses_of(times: Floats, firsts: Ints) -> Floats:
+@compiled
+def pauses_of(times: Float64s, firsts: Int64s) -> Floats:
     """`firsts` has the position of each history's first event."""
     pauses = np.empty(len(times), np.float32)
-    # Subtract in 64 bits: Unix times in 32 are wrong by minutes. fmax turns NaN into UNKNOWN.
-    pauses[1:] = np.fmax(times[1:] - times[:-1], UNKNOWN)
-    pauses[firsts] = FIRST
+    for at in range(1, len(times)):
+        # Subtract in 64 bits: Unix times in 32 are wrong by minutes.
+        pauses[at] = times[at] - times[at - 1] if times[at] >= times[at - 1] else UNKNOWN
+    for at in firsts:
+        pauses[at] = FIRST
     return pauses
 
 
-def is_reload(events: Events) -> Bools:
-    """The same event again within a visit. A run of these would fill the window."""
-    items, types, pauses = events
-    again = (pauses >= 0) & (pauses < LONGEST_PAUSE)
-    again[1:] &= (items[1:] == items[:-1]) & (types[1:] == types[:-1])
-    return again
+@compiled
+def not_reloads(items: Int64s, types: Int64s, pauses: Float32s) -> Bools:
+    """False for the same event again within a visit. A run of those would fill the window."""
+    kept = np.empty(len(items), np.bool_)
+    for at, pause in enumerate(pauses):
+        is_again = items[at] == items[at - 1] and types[at] == types[at - 1]
+        kept[at] = not (is_again and 0 <= pause < LONGEST_PAUSE)
+    return kept
 
 
 def places_in_ties(pauses: Floats) -> Ints:
@@ -76,56 +83,88 @@ def most_tied(max_length: int) -> int:
     return max(1, max_length // 2)
 
 
-def read(queries: Sequence[Query], trained: TrainedIsdsrec) -> Iterator[tuple[Ints, Ints, Inputs]]:
-    """Queries in groups of similar length: their rows, items [batch, length] and inputs."""
-    histories = [query.sequence() for query in queries]
-    lengths = np.array([len(history.items) for history in histories])
-    ends = lengths.cumsum()
-    items, times, types = map(np.concatenate, zip(*histories, strict=True))
-    events = Events(items, types.astype(np.int64, copy=False), pauses_of(times, ends - lengths))
-    questions = np.zeros((len(queries), 1), np.int64)
-    waits = np.full((len(queries), 1), UNKNOWN, np.float32)
-    if trained.scales.timed:
-        for row, query in enumerate(queries):
-            if len(query.cart) or query.at == query.at:
-                questions[row], waits[row] = _ask(query, events.pauses[: ends[row]], trained.by_day)
-    else:
-        np.minimum(events.pauses, UNKNOWN, out=events.pauses)
+def read(
+    batch: Batch, trained: TrainedIsdsrec, in_groups: bool
+) -> Iterator[tuple[Ints, Ints, Inputs]]:
+    """Rows of the batch, with their items [rows, length] and inputs.
 
-    kept = _readable(events, trained)
-    counts = np.bincount(owners(lengths)[kept], minlength=len(queries))
-    newest, counts = counts.cumsum() - 1, np.minimum(counts, trained.settings.max_length)
-    for rows in similar_lengths(counts) if len(queries) > 1 else [np.zeros(1, np.int64)]:
-        back = np.arange(counts[rows].max())
-        present = back < counts[rows, None]
-        items, types, pauses = events.take(kept[(newest[rows, None] - back) * present])
-        yield rows, items, Inputs(types, pauses, present * 1, questions[rows], waits[rows])
+    `in_groups` divides the rows by length, which on a CPU saves more than the extra calls cost.
+    """
+    offsets, _, items, times, types = batch.sequences
+    pauses, size = pauses_of(times, offsets[:-1]), len(batch.queries)
+    questions, waits = np.zeros((size, 1), np.int64), np.empty((size, 1), np.float32)
+    waits.fill(UNKNOWN)
+    if trained.scales.timed:
+        for row, query in enumerate(batch.queries):
+            if len(query.cart) or query.at == query.at:
+                asked = _ask(query, pauses[: offsets[row + 1]], trained.by_day)
+                questions[row, 0], waits[row, 0] = asked
+    else:
+        np.minimum(pauses, UNKNOWN, out=pauses)
+
+    events = _in_reading_order(Events(items, types, pauses), trained)
+    items, types, pauses, present = _windows(offsets, *events, trained.settings.max_length)
+    if size == 1 or not in_groups:
+        yield np.arange(size), items, Inputs(types, pauses, present, questions, waits)
+        return
+    lengths = present.sum(axis=1)
+    for rows in similar_lengths(lengths):
+        own = rows, slice(lengths[rows[-1]])
+        yield (
+            rows,
+            items[own],
+            Inputs(types[own], pauses[own], present[own], questions[rows], waits[rows]),
+        )
 
 
 def _ask(query: Query, pauses: Floats, by_day: bool) -> tuple[int, float]:
     """The query's question and wait. `pauses` ends with its events, and the cart's are set."""
-    times = query.history.times
-    last = times[-1] if len(times) else np.nan
-    question = question_of(last, query.at, bool(len(query.cart)), by_day)
-    wait = float(np.fmax(query.at - last, UNKNOWN))
+    question, wait = query.question(by_day), query.at - query.last_time
+    wait = wait if wait >= 0 else UNKNOWN
     if question is Question.BASKET:
         pauses[-len(query.cart) :] = 0
-        pauses[-len(query.cart)] = wait if len(times) else FIRST
+        pauses[-len(query.cart)] = wait if len(query.history.times) else FIRST
         return QUESTIONS[question], UNKNOWN
     # Within a visit, the moment of a request says nothing of when the next event will come.
     return QUESTIONS[question], wait if question is Question.NEXT_VISIT else 0
 
 
-def _readable(events: Events, trained: TrainedIsdsrec) -> Ints:
-    """The positions of the events that are read, in the order in which they are read.
+def _in_reading_order(events: Events, trained: TrainedIsdsrec) -> tuple[Ints, Ints, Floats, Bools]:
+    """The events, and which of them are read.
 
-    Where ties are sets, their items and types are put in a fixed order in place, so that the
-    order of an invoice's lines can't change the answer.
+    Where ties are sets, they are put in a fixed order, so that the order of an invoice's lines
+    can't change the answer.
     """
-    if not trained.unordered_ties:
-        return (~is_reload(events)).nonzero()[0]
     items, types, pauses = events
-    order = np.lexsort((types, items.astype(np.int64) * SCRAMBLE % 2**32, (pauses != 0).cumsum()))
-    items[:], types[:] = items[order], types[order]
-    kept = (~is_reload(events)).nonzero()[0]
-    return kept[places_in_ties(pauses[kept]) < most_tied(trained.settings.max_length)]
+    if not trained.unordered_ties:
+        return *events, not_reloads(*events)
+    order = np.lexsort((types, items * SCRAMBLE % 2**32, (pauses != 0).cumsum()))
+    items, types = items[order], types[order]
+    kept = not_reloads(items, types, pauses)
+    if len(kept) > (most := most_tied(trained.settings.max_length)):
+        kept[kept.copy()] = places_in_ties(pauses[kept]) < most
+    return items, types, pauses, kept
+
+
+@compiled
+def _windows(
+    offsets: Int64s, items: Int64s, types: Int64s, pauses: Float32s, kept: Flags, longest: int
+) -> tuple[Ints, Ints, Floats, Ints]:
+    """Each history's newest kept events, newest first, and 1 where there is one."""
+    width = 1
+    for row in range(len(offsets) - 1):
+        length = 0
+        for is_kept in kept[offsets[row] : offsets[row + 1]]:
+            length += is_kept
+        width = max(width, min(length, longest))
+    whole_numbers = np.zeros((3, len(offsets) - 1, width), np.int64)
+    own_pauses = np.zeros((len(offsets) - 1, width), np.float32)
+    own_items, own_types, present = whole_numbers[0], whole_numbers[1], whole_numbers[2]
+    for row in range(len(offsets) - 1):
+        back = 0
+        for at in range(offsets[row + 1] - 1, offsets[row] - 1, -1):
+            if kept[at] and back < width:
+                own_items[row, back], own_types[row, back] = items[at], types[at]
+                own_pauses[row, back], present[row, back] = pauses[at], 1
+                back += 1
+    return own_items, own_types, own_pauses, present

@@ -1,16 +1,21 @@
-"""The network as the graphs that are served. They take gathered item vectors."""
+"""The network as the graphs that are served."""
+
+from collections.abc import Sequence
 
 import numpy as np
+import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-from segue.arrays import Array
+from segue.arrays import Array, Floats
 from segue.bundle.opening import Version
-from segue.runtimes.modules import TorchGraph
+from segue.runtimes.modules import BATCH_SIZES, TorchGraph
 from segue.scorers.isdsrec.causal import CausalIsdsrec
 from segue.scorers.isdsrec.config import TrainedIsdsrec
 from segue.scorers.isdsrec.network import Isdsrec
-from segue.scorers.isdsrec.scorer import CAUSAL_GRAPH
+from segue.scorers.isdsrec.scorer import CAUSAL_GRAPH, IsdsrecScorer
+from segue.search.exact_index import ExactIndex
 
 WEIGHTS = "isdsrec/weights.safetensors"
 
@@ -24,13 +29,13 @@ class CausalUserGraph(nn.Module):
         super().__init__()
         self.network = network
 
-    def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        answer = self.network(*inputs)
+    def forward(self, table: Tensor, items: Tensor, *inputs: Tensor) -> tuple[Tensor, ...]:
+        answer = self.network(F.embedding(items, table), *inputs)
         return answer.users[:, 0], answer.attention[:, 0], answer.gate[:, 0], answer.retention
 
 
 class UserGraph(nn.Module):
-    """From a history to its user vector (Eq. 39): `one_pass` if given a step, else `clean`."""
+    """From item vectors to the user's (Eq. 39): `one_pass` if given a step, else `clean`."""
 
     def __init__(self, network: Isdsrec) -> None:
         super().__init__()
@@ -73,7 +78,7 @@ def _causal_graph(network: CausalIsdsrec) -> TorchGraph:
     longest, dim = network.noise.shape
     shape = (3, min(2, longest))
     of_events: dict[str, Array] = {
-        "vectors": np.zeros((*shape, dim), np.float32),
+        "items": np.zeros(shape, np.int64),
         "types": np.zeros(shape, np.int64),
         "pauses": np.zeros(shape, np.float32),
         "windows": np.ones(shape, np.int64),
@@ -86,8 +91,13 @@ def _causal_graph(network: CausalIsdsrec) -> TorchGraph:
     events = ("batch", "length" if longest > 1 else None)
     axes = dict.fromkeys(of_events, events) | dict.fromkeys(of_queries, ("batch",))
     outputs = {"users": ("batch",), "attention": events, "gate": ("batch",), "retention": events}
-    example, limits = of_events | of_queries, {"length": longest}
-    return TorchGraph(CausalUserGraph(network), example, axes, outputs, limits)
+    example = {"table": np.zeros((5, dim), np.float32)} | of_events | of_queries
+    module, sizes = CausalUserGraph(network), _padded_sizes(longest)
+    return TorchGraph(module, example, axes | {"table": ("catalog",)}, outputs, sizes)
+
+
+def _padded_sizes(longest: int) -> dict[str, Sequence[int]]:
+    return {"batch": BATCH_SIZES, "length": (min(16, longest), longest)}
 
 
 def _bidirectional_graphs(network: Isdsrec) -> dict[str, TorchGraph]:
@@ -106,11 +116,22 @@ def _bidirectional_graphs(network: Isdsrec) -> dict[str, TorchGraph]:
     events = ("batch", "length" if longest > 1 else None)
     axes = {name: ("batch",) if name in {"behaviour", "steps"} else events for name in one_pass}
     outputs = {"users": ("batch",), "attention": events, "gate": ("batch",)}
-    module, limits = UserGraph(network), {"length": longest}
+    module, sizes = UserGraph(network), _padded_sizes(longest)
     return {
-        "isdsrec/clean": TorchGraph(module, clean, axes, outputs, limits),
-        "isdsrec/one_pass": TorchGraph(module, one_pass, axes, outputs, limits),
+        "isdsrec/clean": TorchGraph(module, clean, axes, outputs, sizes),
+        "isdsrec/one_pass": TorchGraph(module, one_pass, axes, outputs, sizes),
     }
+
+
+def eager_scorer(
+    network: Network, trained: TrainedIsdsrec, table: Floats, step: int
+) -> IsdsrecScorer:
+    """`one_pass` on plain torch and exact search, for a network that has not been exported."""
+    if isinstance(network, CausalIsdsrec):
+        graph = _causal_graph(network).with_table(torch.as_tensor(table).to(network.noise.device))
+    else:
+        graph = _bidirectional_graphs(network)["isdsrec/one_pass"]
+    return IsdsrecScorer(trained, step, table, graph, ExactIndex(table))
 
 
 def load_network(version: Version) -> Network:

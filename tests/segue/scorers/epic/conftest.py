@@ -21,9 +21,11 @@ def build():
     def network(form="cached", fresh=False, resolve=2, **decoder):
         torch.manual_seed(0)
         trained = TrainedEpic(
-            backbone=BackboneConfig(form=form, dim=8, heads=2, feed_forward=8, max_length=5),
-            adapter=AdapterConfig(dim=6, transition_dim=5, gate_dim=4, recent=3),
-            decoder=DecoderConfig(**decoder),
+            backbone=BackboneConfig(
+                form=form, dim=8, layers=2, heads=2, feed_forward=8, max_length=5
+            ),
+            adapter=AdapterConfig(dim=6, transition_dim=5, gate_dim=4, recent=3, feedback=0.25),
+            decoder=DecoderConfig(**{"prior_weight": 0.35} | decoder),
             codes=CODES,
             resolve=resolve,
             vector_dim=7,

@@ -6,13 +6,14 @@ import torch
 
 from segue.data.history import History, Timeline
 from segue.scorers.epic.config import MASK
-from segue.scorers.epic.decoder import Decoder, Graphs
+from segue.scorers.epic.decoder import Decoder, Graphs, Histories, Tables
 from segue.scorers.epic.feasible import FeasibleSets
 from segue.scorers.epic.graphs import graphs
 from segue.scorers.epic.scorer import EpicScorer
 from segue.search.query import Allowed, Query
 
 VECTORS = np.random.default_rng(2).normal(size=(40, 7)).astype(np.float32)
+USER = np.random.default_rng(3).normal(size=(1, 7)).astype(np.float32)
 HISTORY = History(np.array([5, 9, 1]), np.full(3, np.nan), np.zeros(3, int))
 WINDOWS = Timeline(HISTORY).windows(np.array([0]), np.array([3]), 5)
 
@@ -22,19 +23,27 @@ def query(k=40, excluded=()):
 
 
 def decoder(network, sids, **replaced):
-    calls = Graphs(*graphs(network).values())._replace(**replaced)
+    calls = Graphs.load(network.trained, graphs(network).get)._replace(**replaced)
     tuples = network.tuples(torch.tensor(sids), torch.tensor(VECTORS[: len(sids)])).numpy()
-    return Decoder(network.trained, FeasibleSets(sids, 4), VECTORS, tuples, calls)
+    return Decoder(network.trained, FeasibleSets(sids, 4), Tables(VECTORS, tuples), calls)
+
+
+def scorer(network, decoder, mode, batch):
+    def users(asked):
+        return USER.repeat(len(asked.queries), axis=0), {}
+
+    return EpicScorer(network.trained, decoder, users, mode, batch)
 
 
 def enumerate_scores(network, sids, guided):
     """Walk every path, one state at a time, with no beam and no index."""
     items, mask = torch.tensor(WINDOWS.items), torch.tensor(WINDOWS.mask)
     codes, vectors = torch.tensor(sids), torch.tensor(VECTORS)
-    memory, z = (
-        network.backbone.encode(vectors[items], codes[items], mask),
-        network.tuples(codes, vectors),
-    )
+    z, reads_users = network.tuples(codes, vectors), network.trained.reads_users
+    if reads_users:
+        memory = [torch.tensor(USER)]
+    else:
+        memory = [network.backbone.encode(vectors[items], codes[items], mask), mask]
     history = network.adapter.summarise(z[items], mask), z[items], mask
     scores = np.full(len(sids), -np.inf)
 
@@ -45,13 +54,14 @@ def enumerate_scores(network, sids, guided):
             if all(c in (MASK, s) for c, s in zip(state, sid, strict=True))
         ]
         open_positions = [h for h in range(4) if state[h] == MASK]
-        hidden, log_p = network.propose(memory, mask, torch.tensor([[state]]))
+        hidden, log_p = network.propose(*memory, torch.tensor([[state]]))
         finish = tokens = [sum(log_p[0, 0, h, sids[i, h]] for h in open_positions) for i in fits]
         if guided:
             log_posterior, log_p, _, _ = network.guide(
                 hidden, log_p, torch.tensor([[state]]), *history, z[None, fits],
                 torch.arange(len(fits))[None, None], torch.ones(1, 1, len(fits), dtype=torch.bool),
                 codes[None, None, fits], torch.tensor([[np.log(len(fits)) / np.log(40)]]).float(),
+                torch.tensor(USER @ VECTORS[fits].T) if reads_users else None,
             )  # fmt: skip
             finish = log_posterior[0, 0].tolist()
         if 4 - len(open_positions) == network.trained.resolve:
@@ -66,12 +76,12 @@ def enumerate_scores(network, sids, guided):
     return scores + 0.35 * prior
 
 
-@pytest.mark.parametrize("form", ["cached", "bidirectional"])
+@pytest.mark.parametrize("form", ["user_vector", "cached", "bidirectional"])
 @pytest.mark.parametrize("resolve", [1, 2, 3])
 @pytest.mark.parametrize("mode", ["inline", "backbone"])
 def test_with_an_unlimited_beam_the_decoder_equals_enumeration(build, sids, form, resolve, mode):
     network = build(form, resolve=resolve, beam=64)
-    [ranked] = EpicScorer(network.trained, decoder(network, sids), mode, 4).rank([query()])
+    [ranked] = scorer(network, decoder(network, sids), mode, 4).rank([query()])
     expected = enumerate_scores(network, sids, guided=mode == "inline")
     assert sorted(ranked.items) == list(range(40))
     np.testing.assert_allclose(ranked.scores, expected[ranked.items], atol=2e-3)
@@ -83,7 +93,7 @@ def test_post_hoc_walks_the_same_beams_as_backbone_and_inline_does_not(build, si
     scores = {
         mode: [
             (step.states.tolist(), step.scores.tolist())
-            for step in search(WINDOWS, [query()], mode).steps
+            for step in search(Histories(WINDOWS), [query()], mode).steps
         ]
         for mode in ("inline", "post_hoc", "backbone")
     }
@@ -100,7 +110,7 @@ def test_calls_depend_on_the_steps_alone_and_guidance_adds_no_backbone_pass(
         return lambda *arrays: (calls.update([name]), graph(*arrays))[1]
 
     counting = {name[5:]: counted(name[5:], graph) for name, graph in graphs(network).items()}
-    EpicScorer(network.trained, decoder(network, sids, **counting), mode, 8).rank([query()] * 5)
+    scorer(network, decoder(network, sids, **counting), mode, 8).rank([query()] * 5)
     assert calls == Counter(encode=1, propose=3, summarise=min(guides, 1), guide=guides)
 
 
@@ -111,7 +121,7 @@ def test_the_posterior_keeps_an_item_that_token_evidence_drops(build):
     # Tokens lean to item 0, and the item-level energy is sure of item 3.
     leaning = np.log(np.array([0.4, 0.2, 0.2, 0.2], np.float32))
     right = network.tuples(torch.tensor(sids), torch.tensor(VECTORS[:4]))[3]
-    network.adapter.energy = lambda hidden, summary, recent, mask, items: (
+    network.adapter.energy = lambda hidden, summary, recent, mask, items, scores: (
         100 * (items @ right)[:, None],
         torch.ones(1, 1, 1),
     )
@@ -122,7 +132,7 @@ def test_the_posterior_keeps_an_item_that_token_evidence_drops(build):
     asked = Query(History(*(column[2:] for column in HISTORY)), 1, Allowed(np.zeros(0, int)))
     planted = decoder(network, sids, propose=propose)
     best = {
-        mode: EpicScorer(network.trained, planted, mode, 1).rank([asked])[0].items[0]
+        mode: scorer(network, planted, mode, 1).rank([asked])[0].items[0]
         for mode in ("inline", "post_hoc", "backbone")
     }
     assert best == {"inline": 3, "post_hoc": 0, "backbone": 0}
@@ -136,7 +146,7 @@ def test_a_planted_posterior_reorders_post_hoc_in_the_published_decoder(
     network = build(fresh=True, resolve=3, beam=1, completion=completion, prior_weight=0)
     network.adapter.gate_output.bias.fill_(5)
     right = network.tuples(torch.tensor(sids), torch.tensor(VECTORS[:2]))[1]
-    network.adapter.energy = lambda hidden, summary, recent, mask, items: (
+    network.adapter.energy = lambda hidden, summary, recent, mask, items, scores: (
         1_000 * (items @ right)[:, None],
         torch.ones(1, 1, 1),
     )
@@ -149,7 +159,7 @@ def test_a_planted_posterior_reorders_post_hoc_in_the_published_decoder(
     asked = Query(History(*(column[2:] for column in HISTORY)), 2, Allowed(np.zeros(0, int)))
     planted = decoder(network, sids, propose=propose)
     best = {
-        mode: EpicScorer(network.trained, planted, mode, 1).rank([asked])[0].items[0]
+        mode: scorer(network, planted, mode, 1).rank([asked])[0].items[0]
         for mode in ("post_hoc", "backbone")
     }
     assert best == {"post_hoc": post_hoc, "backbone": 0}
@@ -160,7 +170,7 @@ def test_exclusions_prune_during_the_search(build, sids, resolve):
     network = build(resolve=resolve, beam=1)
     for item in range(0, 40, 7):
         only = query(excluded=np.delete(np.arange(40), item))
-        last = decoder(network, sids).search(WINDOWS, [only], "inline").steps[-1]
+        last = decoder(network, sids).search(Histories(WINDOWS), [only], "inline").steps[-1]
         assert last.members.items.tolist() == [item]
         state = last.states[0, 0]
         assert last.sizes[0, 0] == ((sids == state) | (state == MASK)).all(axis=1).sum()
@@ -168,7 +178,7 @@ def test_exclusions_prune_during_the_search(build, sids, resolve):
 
 def test_a_request_that_allows_nothing_does_not_disturb_its_batch(build, sids):
     network = build(resolve=3, beam=4)
-    scorer = EpicScorer(network.trained, decoder(network, sids), "inline", 4)
-    nothing, something = scorer.rank([query(excluded=range(40)), query()])
+    ranker = scorer(network, decoder(network, sids), "inline", 4)
+    nothing, something = ranker.rank([query(excluded=range(40)), query()])
     assert len(nothing.items) == 0
-    assert something.items.tolist() == scorer.rank([query()])[0].items.tolist()
+    assert something.items.tolist() == ranker.rank([query()])[0].items.tolist()

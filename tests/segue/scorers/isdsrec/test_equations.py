@@ -17,7 +17,7 @@ from segue.scorers.isdsrec.schedule import Schedule
 DAY = 86_400
 CONFIG = IsdsrecConfig(
     dim=8, heads=2, feed_forward=12, max_length=4, positions="oldest", log_mean_gap=False,
-    inference_noise=True, noise_modulation=4,
+    inference_noise=True, noise_modulation=4, beta_end=0.02,
 )  # fmt: skip
 SCALES = TimeScales(
     timed=True, unit=DAY, gap_mean=1.1, gap_std=1.7, recency_std=2.2,

@@ -6,10 +6,11 @@ from typing import Self
 
 import numpy as np
 
-from segue.arrays import Array, Bools, Floats, Ints, is_in, ranges
+from segue.arrays import Array, Bools, Floats, Ints, owners, ranges
 from segue.data.visits import Question, is_new_visit
 from segue.ranking.blend import LARGEST_BATCH, Blend, Recipe
-from segue.ranking.features import OF_COUNTS, Candidates
+from segue.ranking.features import FEATURES, Candidates
+from segue.search.lists import NO_SCORES, Lists, flatten
 from segue.search.query import Query
 from segue_training.data.cases import Cases
 from segue_training.data.dataset import Dataset
@@ -23,7 +24,7 @@ HIDDEN = 0.02
 
 
 @dataclass(frozen=True)
-class Lists:
+class LabelledLists:
     """Candidate lists laid end to end. Each has at least one right item."""
 
     features: Array
@@ -52,7 +53,7 @@ class Lists:
 
 def gather(
     blend: Blend, recipe: Recipe, data: Dataset, cases: Cases, most: int, run: Run
-) -> Iterator[Lists]:
+) -> Iterator[LabelledLists]:
     """Lists for the cases, a chunk at a time, until there are `most` or the time is up."""
     rng = np.random.default_rng(run.seed)
     for chunk in cases.growing_chunks(LARGEST_BATCH):
@@ -61,21 +62,26 @@ def gather(
         queries += [_varied(queries[row], chunk[row : row + 1], data, rng) for row in again]
         chunk = chunk[np.append(np.arange(len(chunk)), again)]
 
-        candidates, features = blend.gather(queries)
-        if "isdsrec" in recipe.features:
-            _hide_counts(candidates, features, recipe, rng)
-        right = candidates.signals.keys([items[items >= 0] for items in chunk.answers])
-        is_right = is_in(candidates.keys, np.sort(right))
-        lists = Lists(
-            features.T.astype(np.float16, order="C"),
-            is_right,
-            np.bincount(candidates.rows, minlength=len(chunk)),
-            chunk.users,
-            np.array([len(items) for items in chunk.answers]),
-        )
-        yield (lists := lists.select(np.unique(candidates.rows[is_right])))
+        questions = np.array([query.question(data.summary.by_day) for query in queries])
+        parts = []
+        for question in np.unique(questions):
+            rows = (questions == question).nonzero()[0]
+            candidates, features = blend.gather([queries[row] for row in rows], Question(question))
+            if "isdsrec" in recipe.features:
+                _hide_counts(candidates, features, recipe, rng)
+            parts.append(_with_answers(candidates, features, chunk[rows]))
+        yield (lists := LabelledLists.join(parts))
         if (most := most - len(lists)) <= 0 or not run.seconds_left():
             return
+
+
+def _with_answers(candidates: Candidates, features: Floats, cases: Cases) -> LabelledLists:
+    answers = Lists(*flatten([items[items >= 0] for items in cases.answers]), NO_SCORES)
+    is_right = candidates.signals.is_in(candidates.lists, answers)
+    totals = np.array([len(items) for items in cases.answers])
+    by_candidate = features.T.astype(np.float16, order="C")
+    lists = LabelledLists(by_candidate, is_right, candidates.counts, cases.users, totals)
+    return lists.select(np.unique(owners(candidates.counts)[is_right]))
 
 
 def _varied(query: Query, case: Cases, data: Dataset, rng: np.random.Generator) -> Query:
@@ -98,9 +104,9 @@ def _hide_counts(
     The reranker then learns how far to trust ISDSRec and the text where nothing has been counted.
     """
     signals = candidates.signals
-    proposed = signals.keys([ranked.items for ranked in signals.network_best])
-    hidden = is_in(candidates.keys, np.sort(proposed)) & ~candidates.is_own
+    hidden = signals.is_in(candidates.lists, signals.network.best)
+    hidden &= ~signals.is_in(candidates.lists, signals.purchases[0].by(0))
     hidden &= rng.random(len(hidden)) < HIDDEN
     for column, name in zip(features, recipe.features, strict=True):
-        if name in OF_COUNTS or name == "is_new":
+        if FEATURES[name].kind == "counts" or name == "is_new":
             column[hidden] = name == "is_new"

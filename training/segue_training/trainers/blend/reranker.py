@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from segue.arrays import Floats, Ints, owners
 from segue.ranking.reranker import Weights
 from segue_training.evaluation.metrics import ideal_dcg
-from segue_training.trainers.blend.examples import K, Lists
+from segue_training.trainers.blend.examples import K, LabelledLists
 
 HIDDEN = 32
 BATCH, CHECKS = 64, 9
@@ -80,7 +80,9 @@ def widened(weights: Weights, had: Sequence[str], names: Sequence[str]) -> Weigh
     return weights.model_copy(update=changes | {"hidden": list(map(spread, weights.hidden))})
 
 
-def fit_reranker(lists: Lists, start: Weights, seed: int, learning_rate: float = 0.02) -> Weights:
+def fit_reranker(
+    lists: LabelledLists, start: Weights, seed: int, learning_rate: float = 0.02
+) -> Weights:
     """Raise the likelihood of each list's right items, as far as held-back users bear it out."""
     rng = np.random.default_rng(seed)
     users = rng.permutation(np.unique(lists.users))
@@ -116,7 +118,9 @@ def fit_reranker(lists: Lists, start: Weights, seed: int, learning_rate: float =
     return best.weights()
 
 
-def _loss(network: _Network, lists: Lists, chosen: Ints, rng: np.random.Generator) -> Tensor:
+def _loss(
+    network: _Network, lists: LabelledLists, chosen: Ints, rng: np.random.Generator
+) -> Tensor:
     """Softmax cross-entropy over each list, with its wrong candidates sampled."""
     rows, owner = lists.rows_of(chosen), owners(lists.lengths[chosen])
     is_right = lists.is_right[rows]

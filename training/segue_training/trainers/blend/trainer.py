@@ -20,7 +20,7 @@ from segue.bundle.opening import Version
 from segue.bundle.publishing import Draft
 from segue.data.visits import Question
 from segue.ranking.blend import Blend, Recipe, TrainedBlend, load_models
-from segue.ranking.features import FEATURES, OF_MODELS
+from segue.ranking.features import FEATURES
 from segue.ranking.reranker import Weights
 from segue.ranking.signals import FROM_NETWORK, FROM_PARTNER, Models, Tables
 from segue.scorers import popular
@@ -30,7 +30,7 @@ from segue_training.data.counted import CountedEvents
 from segue_training.data.dataset import Dataset
 from segue_training.evaluation.metrics import ndcg_of
 from segue_training.loop.run import Run
-from segue_training.trainers.blend.examples import K, Lists, gather
+from segue_training.trainers.blend.examples import K, LabelledLists, gather
 from segue_training.trainers.blend.reranker import fit_reranker, prior, widened
 from segue_training.trainers.counts.tables import COUNTS
 from segue_training.trainers.validation import serving_scorers
@@ -53,7 +53,7 @@ SOURCES = {
     "followers": 40,
 }
 
-Examples = dict[Question, list[Lists]]
+Examples = dict[Question, list[LabelledLists]]
 
 
 def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: Draft) -> ModelEntry:
@@ -72,7 +72,7 @@ def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: D
     ties = data.unordered_ties or data.holdout.kind == "time"
     counts = Recipe(
         sources=SOURCES,
-        features=tuple(name for name in FEATURES if name not in OF_MODELS),
+        features=tuple(name for name, feature in FEATURES.items() if feature.kind != "models"),
         unordered_ties=tuple(q for q in Question if ties or q != Question.NEXT_EVENT),
     )
     full = _with_source(counts, "isdsrec", FROM_NETWORK, "isdsrec")
@@ -172,7 +172,7 @@ def _gather(
     return examples
 
 
-def _total(parts: list[Lists]) -> int:
+def _total(parts: list[LabelledLists]) -> int:
     return sum(map(len, parts))
 
 
@@ -187,7 +187,7 @@ def _fitted(recipe: Recipe, examples: Examples, start: Recipe | None, seed: int)
         if _total(parts) >= FEWEST_LISTS:
             first = weights.get(question) or prior(recipe.features)
             rate = {"learning_rate": TUNING_RATE} if first.hidden else {}
-            weights[question] = fit_reranker(Lists.join(parts), first, seed, **rate)
+            weights[question] = fit_reranker(LabelledLists.join(parts), first, seed, **rate)
     return recipe.model_copy(update={"weights": weights})
 
 

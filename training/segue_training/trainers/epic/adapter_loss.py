@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from segue.arrays import Bools, Floats, Ints, owners
+from segue.arrays import Bools, Floats, Ints, owners, products
 from segue.data.history import Windows
 from segue.scorers.epic.config import MASK
 from segue.scorers.epic.feasible import Members, pack
@@ -63,8 +63,11 @@ def _batch_loss(
         at, state, right = tensor(group), tensor(states[group]), tensor(targets[group]).long()
         history = summary[at], recent[at, :depth], recent_mask[at, :depth]
         candidates = encodings(support.candidates), places, in_support, sids, ambiguity
+        scores = None
+        if network.trained.reads_users:
+            scores = tensor(products(data.table, support.candidates, data.users(rows[group])))
         log_posterior, guided, _, _ = network.adapter(
-            hidden[at], logits[at], state, *history, *candidates
+            hidden[at], logits[at], state, *history, *candidates, scores
         )
         is_whole = tensor(sizes[group, None] <= most)
         on_items = item_loss(log_posterior, in_support, sids, right, state, is_whole, settings)
@@ -103,7 +106,7 @@ def _propose(
     network: Epic, data: TrainingData, batch: Batch, states: Tensor
 ) -> tuple[Tensor, Tensor]:
     groups = zip(batch, states.split([len(rows) for rows, _ in batch]), strict=True)
-    proposals = [data.propose(network.backbone, windows, own) for (_, windows), own in groups]
+    proposals = [data.propose(network.backbone, *group, own) for group, own in groups]
     hidden, logits = zip(*proposals, strict=True)
     return torch.cat(hidden), torch.cat(logits)
 

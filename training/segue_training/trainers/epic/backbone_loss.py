@@ -40,7 +40,7 @@ def _group_loss(
     weights = soft_targets.weights(rows, settings.distillation)
     drawn = data.sets.sids[soft_targets.draw(rows, weights, settings.states, rng)]
     states = tensor(mask_states(drawn, network.trained.resolve, rng))
-    _, logits = data.propose(network.backbone, windows, states)
+    _, logits = data.propose(network.backbone, rows, windows, states)
 
     sids = data.sids[tensor(soft_targets.items[rows])][:, None]  # [rows, 1, items, 4]
     masked = (states == MASK)[:, :, None]

@@ -6,47 +6,63 @@ from typing import Self
 import numpy as np
 
 from segue.arrays import Floats, Ints
+from segue.scorers.batch import Batch
 from segue.scorers.epic.config import MASK, POSITIONS
-from segue.search.query import Scorer
+from segue.scorers.isdsrec.scorer import IsdsrecScorer
 from segue_training.data.dataset import Dataset
+from segue_training.data.examples import Examples
 from segue_training.loop.run import Run
 
 TEACHER_ITEMS = 32
 CHUNK = 256
-MOST_TAUGHT = 2_000_000
-"""A log with more examples than this has signal enough of its own."""
+MOST_TAUGHT = 250_000
+"""Examples that ISDSRec is asked about. Its answers are consistent, so more would add little."""
 ALL_MASKED_SHARE = 1 / POSITIONS
 
 
 @dataclass(frozen=True)
 class SoftTargets:
-    """For each example, its next item and then the teacher's best guesses."""
+    """The examples to train on, each with its next item and then the teacher's best guesses."""
 
+    examples: Examples
+    chances: Floats
+    """[examples]: of being in an epoch."""
     items: Ints
     """[examples, 1 + guesses]."""
     beliefs: Floats
-    """[examples, guesses], summing to 1, or to 0 where the teacher was not asked."""
+    """[examples, guesses], summing to 1."""
+    users: Floats
+    """[examples, dim]: the teacher's user vectors, in 16 bits."""
 
     @classmethod
-    def of(cls, data: Dataset, teacher: Scorer | None, run: Run) -> Self:
-        """One next item says little about 1,024 codes. A teacher's list says much more."""
-        examples = data.examples
-        guesses = TEACHER_ITEMS if teacher and len(examples) <= MOST_TAUGHT else 0
-        items = np.repeat(examples.targets.astype(np.int32)[:, None], 1 + guesses, axis=1)
-        beliefs = np.zeros((len(examples), guesses), np.float32)
+    def untaught(cls, data: Dataset) -> Self:
+        examples, nothing = data.examples, np.zeros((len(data.examples), 0), np.float32)
+        return cls(examples, data.weights, examples.targets[:, None], nothing, nothing)
+
+    @classmethod
+    def taught(cls, data: Dataset, teacher: IsdsrecScorer, run: Run) -> Self:
+        """As many examples as there is time for. One next item says little about 1,024 codes,
+        and the teacher's list says much more.
+        """
+        rng = np.random.default_rng(run.seed)
+        chosen = (rng.random(len(data.weights)) < data.weights).nonzero()[0]
+        examples = data.examples[rng.permutation(chosen)[:MOST_TAUGHT]]
+        items = np.repeat(examples.targets.astype(np.int32)[:, None], 1 + TEACHER_ITEMS, axis=1)
+        beliefs = np.zeros((len(examples), TEACHER_ITEMS), np.float32)
+        users = np.empty((len(examples), teacher.table.shape[1]), np.float16)
         trained = np.arange(len(data.catalog)) < data.summary.trained_items
-        for start in range(0, len(examples), CHUNK):
-            if teacher is None or not guesses or not run.seconds_left():
-                break
-            queries = data.queries(examples[start : start + CHUNK], guesses, among=trained)
-            for row, ranked in enumerate(teacher.rank(queries), start):
+        done = 0
+        while done < len(examples) and (run.seconds_left() or not done):
+            queries = data.queries(examples[done : done + CHUNK], TEACHER_ITEMS, among=trained)
+            batch = Batch(queries, len(trained))
+            users[done : done + CHUNK], best, _ = teacher.search(batch, batch.counts)
+            for row, ranked in enumerate(best.ranked(), done):
                 odds = np.exp(ranked.scores - ranked.scores[:1])
-                items[row, 1 : 1 + len(odds)], beliefs[row, : len(odds)] = (
-                    ranked.items,
-                    odds / odds.sum(),
-                )
-            run.reporter.progress("epic: asking ISDSRec", min(1, (start + CHUNK) / len(examples)))
-        return cls(items, beliefs)
+                items[row, 1 : 1 + len(odds)] = ranked.items
+                beliefs[row, : len(odds)] = odds / odds.sum()
+            done += len(queries)
+            run.reporter.progress("epic: asking ISDSRec", done / len(examples))
+        return cls(examples[:done], np.ones(done), items[:done], beliefs[:done], users[:done])
 
     def weights(self, rows: Ints, distillation: float) -> Floats:
         """[rows, 1 + guesses]: the teacher has the share `distillation`, the next item the rest."""

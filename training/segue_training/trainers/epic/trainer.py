@@ -15,11 +15,11 @@ from segue.bundle.opening import SEMANTIC, Version
 from segue.bundle.publishing import Draft
 from segue.scorers.epic.backbone import CachedBackbone
 from segue.scorers.epic.config import POSITIONS, AdapterConfig, BackboneConfig, Mode, TrainedEpic
-from segue.scorers.epic.decoder import Decoder, Graphs
+from segue.scorers.epic.decoder import Decoder, Graphs, Tables
 from segue.scorers.epic.feasible import FeasibleSets
 from segue.scorers.epic.graphs import WEIGHTS, Epic, graphs, load_network
 from segue.scorers.epic.scorer import SIDS, TUPLES, VECTORS, EpicScorer, batch_size
-from segue.scorers.isdsrec.scorer import TABLE as ITEM_TABLE
+from segue.scorers.isdsrec import scorer as isdsrec
 from segue_training.config.settings import EpicSettings, Settings, SidSettings, narrow
 from segue_training.data.dataset import Dataset
 from segue_training.loop import checkpoints
@@ -69,17 +69,23 @@ def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: D
     else:
         _start_codes_at_their_items(network, sids[:count], vectors[:count])
     network.to(run.device)
-    taught = own.backbone.distillation or own.adapter.distillation
-    teacher = serving_scorers(so_far, run)["isdsrec:one_pass"] if taught else None
-    soft_targets = SoftTargets.of(data, teacher, run.share(0.15))
-    del teacher
+    teacher = isdsrec.find(serving_scorers(so_far, run))
+    if trained.reads_users or own.backbone.distillation or own.adapter.distillation:
+        soft_targets = SoftTargets.taught(data, teacher, run.share(0.3))
+    else:
+        soft_targets = SoftTargets.untaught(data)
     trained_sets = FeasibleSets(sids[:count], codes)
-    training_data = TrainingData(data, soft_targets, trained_sets, vectors[:count], own, run.device)
+    training_data = TrainingData(
+        soft_targets, trained_sets, vectors[:count], teacher.table, own, run.device
+    )
 
     def validate(validator: Validator, mode: Mode) -> float | None:
-        calls = Graphs(*(graphs(network)[f"epic/{name}"] for name in Graphs._fields))
-        decoder = Decoder(trained, sets, vectors, tuple_table(network, sids, vectors), calls)
-        return validator(EpicScorer(trained, decoder, mode, batch_size(run.device.type)))
+        calls = Graphs.load(trained, graphs(network).__getitem__)
+        tables = Tables(
+            teacher.table if trained.reads_users else vectors, tuple_table(network, sids, vectors)
+        )
+        decoder, batch = Decoder(trained, sets, tables, calls), batch_size(run.device.type)
+        return validator(EpicScorer(trained, decoder, teacher.encode, mode, batch))
 
     def train_part(
         name: str, epoch: Callable[..., Iterator[Tensor]], mode: Mode, stage: Run
@@ -87,7 +93,7 @@ def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: D
         """Train the backbone or the adapter, with the other frozen."""
         network.requires_grad_(False).eval()
         part, fitting = network.get_submodule(name).requires_grad_(True), getattr(own, name)
-        plan = Plan.of(fitting, data.weights.sum())
+        plan = Plan.of(fitting, soft_targets.chances.sum())
         check = partial(validate, Validator(data, own.validation_cases, stage), mode)
         losses = partial(epoch, network, training_data, plan)
         return fit(f"epic-{name}", part, losses, check, plan, fitting, stage)
@@ -119,9 +125,9 @@ def refresh(old: Version, so_far: Version, draft: Draft) -> None:
 
 def item_vectors(version: Version, reference: Version) -> Floats:
     """ISDSRec's item table, centred and scaled as the trained items of `reference` would be."""
-    trained = reference.table(ITEM_TABLE)[: reference.manifest.data.trained_items]
+    trained = reference.table(isdsrec.TABLE)[: reference.manifest.data.trained_items]
     mean = trained.mean(axis=0)
-    return (version.table(ITEM_TABLE) - mean) / max((trained - mean).std(), 1e-6)
+    return (version.table(isdsrec.TABLE) - mean) / max((trained - mean).std(), 1e-6)
 
 
 def sid_sources(version: Version, settings: SidSettings, vectors: Floats) -> Floats:
@@ -157,7 +163,8 @@ def _write_tables(
 ) -> None:
     stored = settings.side_table_type(len(sids))
     draft.save(SIDS, sids)
-    draft.save(VECTORS, vectors.astype(stored))
+    if not network.trained.reads_users:
+        draft.save(VECTORS, vectors.astype(stored))
     draft.save(TUPLES, tuple_table(network, sids, vectors).astype(stored))
 
 

@@ -6,14 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from segue.arrays import Floats, Ints
+from segue.arrays import Floats, Ints, rows_of
 from segue.data.history import Windows
-from segue.scorers.epic.backbone import Backbone
+from segue.scorers.epic.backbone import Backbone, UserVectorBackbone
 from segue.scorers.epic.config import MASK
 from segue.scorers.epic.feasible import FeasibleSets
 from segue.scorers.epic.top_candidates import TopCandidates
 from segue_training.config.settings import EpicSettings
-from segue_training.data.dataset import Dataset
 from segue_training.loop.fit import Plan
 from segue_training.loop.run import tensors_on
 from segue_training.trainers.epic.targets import SoftTargets
@@ -25,29 +24,43 @@ Batch = list[tuple[Ints, Windows]]
 class TrainingData:
     def __init__(
         self,
-        data: Dataset,
         soft_targets: SoftTargets,
         sets: FeasibleSets,
         vectors: Floats,
+        table: Floats,
         settings: EpicSettings,
         device: torch.device,
     ) -> None:
-        """`sets` and `vectors` cover the trained items only."""
-        self.data, self.soft_targets, self.sets, self.settings = data, soft_targets, sets, settings
+        """`sets` and `vectors` cover the trained items only. `table` is ISDSRec's own."""
+        self.soft_targets, self.sets, self.table, self.settings = (
+            soft_targets,
+            sets,
+            table,
+            settings,
+        )
         self.top_candidates = TopCandidates(sets.sids, sets.codes)
         self.tensor = tensors_on(device)
         self.sids = self.tensor(sets.sids.astype(np.int64))
         self.vectors = torch.tensor(vectors, device=device)
 
     def batches(self, plan: Plan, rng: np.random.Generator) -> Iterator[Batch]:
-        settings, examples = self.settings, self.data.examples
-        lengths = examples.reading_lengths(settings.backbone.max_length, settings.mean_length, rng)
-        for batch in plan.batches(self.data.weights, lengths, rng):
+        settings, examples = self.settings, self.soft_targets.examples
+        if settings.backbone.form == "user_vector":  # Only the adapter reads the history.
+            lengths = np.full(len(examples), settings.adapter.recent)
+        else:
+            longest = settings.backbone.max_length
+            lengths = examples.reading_lengths(longest, settings.mean_length, rng)
+        for batch in plan.batches(self.soft_targets.chances, lengths, rng):
             yield [(rows, examples[rows].windows(lengths[rows].max())) for rows in batch]
 
+    def users(self, rows: Ints) -> Floats:
+        return rows_of(self.soft_targets.users, rows)
+
     def propose(
-        self, backbone: Backbone, windows: Windows, states: Tensor
+        self, backbone: Backbone, rows: Ints, windows: Windows, states: Tensor
     ) -> tuple[Tensor, Tensor]:
+        if isinstance(backbone, UserVectorBackbone):
+            return backbone.propose(self.tensor(self.users(rows)), states)
         items, mask = self.tensor(windows.items), self.tensor(windows.mask)
         return backbone.propose(
             backbone.encode(self.vectors[items], self.sids[items], mask), mask, states

@@ -22,9 +22,12 @@ from segue_training.trainers.isdsrec.noise import NoiseTable
 from segue_training.trainers.isdsrec.windows import Batch, TrainingWindows
 
 
-def extra_passes(events_per_item: float) -> float:
-    """A factor on the epochs. Rare items' IDs overfit within a few, and common items' don't."""
-    return float(np.clip((events_per_item / 10) ** (1 / 3), 1, 3))
+def extra_passes(events_per_item: float, events_per_user: float) -> float:
+    """A factor on the epochs. Rare items' IDs overfit within a few, and common items' don't.
+
+    Nor do long histories, which each epoch cuts into new windows.
+    """
+    return float(np.clip(max(events_per_item / 10, events_per_user / 20) ** (1 / 3), 1, 3))
 
 
 class CausalObjective:
@@ -37,7 +40,10 @@ class CausalObjective:
         self._items = ItemSampler(network.items, data, semantic, settings)
         self._noise = NoiseTable(settings, network.noise.device)
         events = self._windows.events_per_epoch
-        effort = settings.effort * extra_passes(len(data.examples) / data.summary.trained_items)
+        count, summary = len(data.examples), data.summary
+        effort = settings.effort * extra_passes(
+            count / summary.trained_items, count / summary.users
+        )
         plan = Plan.of(settings.model_copy(update={"effort": effort}), events, scale=2)
         self._rows = max(1, round(plan.batch_size / settings.max_length / world_size()))
         self._rows *= world_size()

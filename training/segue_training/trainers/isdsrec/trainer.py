@@ -1,5 +1,7 @@
 """Fitting ISDSRec, choosing its step, and writing it into a draft."""
 
+from functools import partial
+
 import numpy as np
 import torch
 
@@ -8,11 +10,18 @@ from segue.bundle.manifest import ModelEntry
 from segue.bundle.opening import SEMANTIC, Version
 from segue.bundle.publishing import Draft
 from segue.scorers import similar
+from segue.scorers.batch import Batch
 from segue.scorers.isdsrec.causal import CausalIsdsrec
 from segue.scorers.isdsrec.config import IsdsrecConfig, TrainedIsdsrec
-from segue.scorers.isdsrec.graphs import WEIGHTS, Network, build_network, graphs, load_network
-from segue.scorers.isdsrec.scorer import TABLE, IsdsrecScorer, graph_name
-from segue.search.exact_index import ExactIndex
+from segue.scorers.isdsrec.graphs import (
+    WEIGHTS,
+    Network,
+    build_network,
+    eager_scorer,
+    graphs,
+    load_network,
+)
+from segue.scorers.isdsrec.scorer import TABLE
 from segue_training.config.settings import Settings, narrow
 from segue_training.data.dataset import Dataset
 from segue_training.loop.distributed import world_size
@@ -67,9 +76,7 @@ def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: D
     )
     validator = Validator(data, settings.validation_cases, run)
 
-    def scorer(table: Floats, step: int) -> IsdsrecScorer:
-        graph = graphs(network)[graph_name(trained, "one_pass")]
-        return IsdsrecScorer(trained, step, table, graph, ExactIndex(table))
+    scorer = partial(eager_scorer, network, trained)
 
     def validate() -> float | None:
         return validator(scorer(item_table(network, text), trained.step))
@@ -88,7 +95,7 @@ def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: D
     tables = _write_tables(table, settings, draft)
     if len(table) >= settings.large_catalog:
         cases = data.examples.sample(indexes.TRIAL_VECTORS)
-        users, _ = scorer(table, trained.step).encode(data.queries(cases, 1))
+        users, _ = scorer(table, trained.step).encode(Batch(data.queries(cases, 1), len(table)))
         searches = {"index": (TABLE, users), "similar": (similar.TABLE, table[cases.targets])}
         for label, (name, trials) in searches.items():
             found = indexes.write_ivf(draft, name, tables[name], trials)

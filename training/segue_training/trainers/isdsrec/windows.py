@@ -16,8 +16,8 @@ from segue.scorers.isdsrec.events import (
     UNKNOWN,
     Events,
     Inputs,
-    is_reload,
     most_tied,
+    not_reloads,
     pauses_of,
     places_in_ties,
 )
@@ -62,10 +62,12 @@ class TrainingWindows:
         self.mask_seen = data.exclude_seen if settings.mask_seen is None else settings.mask_seen
         items, times, types = data.events()
         firsts = np.diff(data.event_users, prepend=-1).nonzero()[0]
-        events = Events(items.astype(np.int32), types.astype(np.int16), pauses_of(times, firsts))
+        pauses = pauses_of(times, firsts)
+        is_read = not_reloads(items.astype(np.int64), types.astype(np.int64), pauses)
+        events = Events(items.astype(np.int32), types.astype(np.int16), pauses)
         weights = np.zeros(len(items), np.float32)
         weights[data.event_positions.searchsorted(data.examples.positions)] = data.weights
-        kept = (~is_reload(events) | (weights > 0)).nonzero()[0]
+        kept = (is_read | (weights > 0)).nonzero()[0]
         self._events, self._weights, times = events.take(kept), weights[kept], times[kept]
 
         pauses = self._events.pauses
