@@ -18,7 +18,7 @@ ARG TORCH_INDEX
 RUN --mount=type=cache,target=/root/.cache/pip \
     pip install -c constraints.txt ${TORCH_INDEX:+--extra-index-url $TORCH_INDEX} \
     ".[cpu,train,postgres,s3]"
-ENV SEGUE_CACHE_DIR=/cache HF_HOME=/cache/huggingface
+ENV SEGUE_CACHE_DIR=/cache HF_HOME=/cache/huggingface NUMBA_CACHE_DIR=/cache/compiled
 USER 10001
 WORKDIR /home/segue
 ENTRYPOINT ["segue"]
@@ -35,6 +35,8 @@ CMD ["--users", "8", "--spawn-rate", "8", "--run-time", "60s"]
 FROM base AS serving
 # On this address Segue starts only with SEGUE_API_KEY or SEGUE_NO_AUTH set.
 ENV SEGUE_BUNDLE=/bundle SEGUE_STATE_DIR=/state SEGUE_HOST=0.0.0.0 SEGUE_PORT=8000
+# Loops are compiled for the CPU at the first start, and all workers share the result.
+ENV NUMBA_CACHE_DIR=/tmp/compiled
 EXPOSE 8000
 HEALTHCHECK --interval=10s --timeout=5s --start-period=120s CMD ["python", "-c", \
     "import http.client, os; c = http.client.HTTPConnection('127.0.0.1', int(os.environ['SEGUE_PORT'])); c.request('GET', '/readyz'); exit(c.getresponse().status != 200)"]

@@ -1,17 +1,21 @@
-"""Latency, throughput and device memory of every mode on each runtime, beside eager torch.
+"""Check a GPU's answers against the CPU's, say what really ran, and time each batch size.
 
 A call is timed from histories in item indices to ranked items, with its copies and host work.
 It needs no network and no web package. With no bundle, it first trains the default networks for
 two minutes on a made-up log the size of Amazon Beauty: the sizes are real, the quality is not.
+It exits with 1 if a runtime's answers differ, or if no runtime could run.
 """
 
 import argparse
 import gc
 import itertools
+import json
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -24,19 +28,44 @@ from segue.data.history import History
 from segue.errors import InputError, SegueError
 from segue.ranking.loading import open_runtime
 from segue.ranking.models import load_graphs
-from segue.ranking.registry import ModelKey, ScorerRegistry
+from segue.ranking.registry import ScorerRegistry
 from segue.runtimes import Graph, Runtime
 from segue.runtimes.devices import Device
+from segue.runtimes.modules import TorchGraph
+from segue.runtimes.onnx_gpu import BoundOnnxRuntime
 from segue.runtimes.torch import TorchRuntime
-from segue.search.query import Allowed, Query, Scorer
+from segue.search.query import Allowed, Query, Ranked, Scorer
 
 USERS, ITEMS = 22_363, 12_101
-BATCHES = (1, 256)
+BATCHES = (1, 8, 64, 256)
+CHECKED = 64
+AGREEING = 0.95
+"""The least share of lists that must match. Rounding can turn a close call in a beam search."""
 
 
 class EagerRuntime(TorchRuntime):
-    def graph(self, name: str) -> Graph:
-        return self.modules[name]
+    def prepared(self, graph: TorchGraph) -> Graph:
+        return graph
+
+
+class ProfiledRuntime(BoundOnnxRuntime):
+    """ONNX Runtime hands any operator that a provider lacks to the CPU, and only says so here."""
+
+    def __init__(self, version: Version, device: Device, folder: str) -> None:
+        self._sessions, self._folder = [], folder
+        super().__init__(version, device, threads=1)
+
+    def _session(self, model):
+        self._options.enable_profiling = True
+        self._options.profile_file_prefix = f"{self._folder}/{len(self._sessions)}"
+        self._sessions.append(super()._session(model))
+        return self._sessions[-1]
+
+    def providers(self) -> str:
+        files = (Path(session.end_profiling()) for session in self._sessions)
+        events = (event for file in files for event in json.loads(file.read_text()))
+        calls = Counter(filter(None, (event.get("args", {}).get("provider") for event in events)))
+        return ", ".join(f"{name} {count / calls.total():.0%}" for name, count in calls.items())
 
 
 class Notes:
@@ -84,7 +113,43 @@ def made_up_queries(version: Version) -> list[Query]:
 def load(version: Version, device: str, name: str) -> Runtime:
     if name == "eager":
         return EagerRuntime(version, load_graphs(version), Device.parse(device), threads=1)
+    if name == "onnx":
+        return BoundOnnxRuntime(version, Device.parse(device), threads=1)
     return open_runtime(version, device, name, threads=1)
+
+
+def is_same(ours: Ranked, theirs: Ranked) -> bool:
+    """By score, as either of two tied items is right."""
+    return len(ours.items) == len(theirs.items) and np.allclose(
+        ours.scores, theirs.scores, atol=2e-3
+    )
+
+
+def check(version: Version, device: str, name: str, folder: str) -> bool:
+    """Whether every mode's answers, with and without a filter, are those of the CPU."""
+    queries = made_up_queries(version)[:CHECKED]
+    mask = np.arange(version.manifest.data.items) % 3 > 0
+    queries[::4] = [replace(query, allowed=query.allowed.within(mask)) for query in queries[::4]]
+    if name == "onnx":
+        runtime = ProfiledRuntime(version, Device.parse(device), folder)
+    else:
+        runtime = load(version, device, name)
+    ours, on_cpu = ScorerRegistry(version, runtime), ScorerRegistry(version, open_runtime(version))
+    agreeing = {}
+    for key, scorer in ours.scorers.items():
+        answers = scorer.rank(queries[:1]) + scorer.rank(queries[1:])
+        agreeing[str(key)] = sum(map(is_same, answers, on_cpu.scorers[key].rank(queries)))
+    if isinstance(runtime, ProfiledRuntime):
+        ran = f"operators called: {runtime.providers()}"
+    else:
+        devices = {
+            str(next(graph.module.parameters()).device) for graph in runtime.modules.values()
+        }
+        ran = f"weights on {', '.join(devices)}"
+    passed = min(agreeing.values()) >= AGREEING * CHECKED
+    print(f"{name}: {'agrees with' if passed else 'DIFFERS FROM'} the CPU; {ran}")
+    print(f"  of {CHECKED} lists, the same: {agreeing}", flush=True)
+    return passed
 
 
 def used_mb(device: str) -> float:
@@ -106,15 +171,17 @@ def timed(scorer: Scorer, queries: list[Query], batch: int, seconds: float) -> l
 
 
 def measure(
-    version: Version, model_key: ModelKey, device: str, name: str, seconds: float
+    version: Version, device: str, name: str, seconds: float
 ) -> Iterator[dict[str, object]]:
     gc.collect()
     torch.cuda.empty_cache()
     before, queries = used_mb(device), made_up_queries(version)
-    scorer = ScorerRegistry(version, load(version, device, name)).scorers[model_key]
-    for batch in BATCHES:
-        timed(scorer, queries, batch, seconds)  # Lets each shape be recorded.
-        took = timed(scorer, queries, batch, seconds)
+    registry = ScorerRegistry(version, load(version, device, name))
+    for model_key, batch in itertools.product(registry.model_keys, BATCHES):
+        if model_key.model not in ("isdsrec", "epic", "blend"):
+            continue  # The simple rules never leave the host.
+        timed(registry.scorers[model_key], queries, batch, 0)
+        took = timed(registry.scorers[model_key], queries, batch, seconds)
         yield {
             "mode": str(model_key),
             "batch": batch,
@@ -140,14 +207,15 @@ def main() -> None:
             version = Bundle(given.bundle).open()
         else:
             version = train(Path(folder), device, given.train_minutes)
-        model_keys = ScorerRegistry(version, load(version, device, "eager")).model_keys
-        rows = []
+        rows, passed = [], {}
         for name in names:
             try:
-                for model_key in model_keys:
-                    rows += measure(version, model_key, device, name, given.seconds)
+                passed[name] = check(version, device, name, folder)
+                rows += measure(version, device, name, given.seconds)
             except InputError as error:
                 print(f"Left out {name}: {error}", file=sys.stderr)
+    if not rows:
+        sys.exit("No runtime could use the device.")
 
     speed = pl.col("requests/s")
     table = pl.DataFrame(rows).sort("mode", "batch", maintain_order=True).fill_nan(None)
@@ -157,6 +225,7 @@ def main() -> None:
     with pl.Config(tbl_rows=-1, tbl_cols=-1, tbl_formatting="MARKDOWN", float_precision=2) as shown:
         shown.set_tbl_hide_column_data_types().set_tbl_hide_dataframe_shape()
         print(table)
+    sys.exit(not all(passed.values()))
 
 
 if __name__ == "__main__":

@@ -99,7 +99,7 @@ class BoundOnnxRuntime:
                 )
         return self._tables[name]
 
-    def _load(self, model: Path | bytes) -> Graph:
+    def _session(self, model: Path | bytes) -> onnxruntime.InferenceSession:
         with full_as_memory_error:
             session = onnxruntime.InferenceSession(
                 model, self._options, self._providers, enable_fallback=False
@@ -107,6 +107,10 @@ class BoundOnnxRuntime:
         # A provider whose libraries are missing is dropped without an error.
         if (provider := self._providers[0][0]) not in session.get_providers():
             raise RuntimeError(f"the libraries of {provider} did not load")
+        return session
+
+    def _load(self, model: Path | bytes) -> Graph:
+        session = self._session(model)
         inputs = [node.name for node in session.get_inputs()]
         outputs = [node.name for node in session.get_outputs()]
         device = self._device.kind, self._device.number
