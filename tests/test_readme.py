@@ -2,16 +2,10 @@
 
 import itertools
 import json
-import os
 import re
 import shutil
-import signal
-import subprocess
-import sys
 import tomllib
 import zipfile
-from contextlib import contextmanager, suppress
-from pathlib import Path
 
 import httpx
 import polars as pl
@@ -19,42 +13,16 @@ import pytest
 from packaging.requirements import Requirement
 
 from segue.bundle.opening import Bundle
-from servers import eventually, free_port
+from shell import ROOT, listening, run
 
-ROOT = Path(__file__).parents[1]
 README = (ROOT / "README.md").read_text("utf-8")
 SMALL_BUDGET = "--encoder none --models isdsrec --preset quick --config small.toml"
-WITH_SEGUE = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "no_proxy": "*"}
 
 
 def written(start):
     """The README's one command that starts so."""
     [command] = re.findall(rf"^(?:\$ )?({re.escape(start)}.*)$", README, re.MULTILINE)
     return command
-
-
-def run(command, folder=ROOT, **variables):
-    environment = os.environ | WITH_SEGUE | variables
-    return subprocess.check_output(["bash", "-c", command], cwd=folder, env=environment, text=True)
-
-
-@contextmanager
-def listening(command, folder):
-    url = f"http://127.0.0.1:{(port := free_port())}"
-    own = {"TMPDIR": str(folder), "SEGUE_STATE_DIR": str(folder / "state")}
-    shell = ["bash", "-c", f"exec {command} --port {port}"]
-    with subprocess.Popen(shell, cwd=folder, env=os.environ | WITH_SEGUE | own) as process:
-
-        def is_ready():
-            assert process.poll() is None
-            with suppress(httpx.TransportError):
-                return httpx.get(f"{url}/readyz").is_success
-
-        try:
-            eventually(is_ready, 900)
-            yield url
-        finally:
-            process.send_signal(signal.SIGINT)
 
 
 @pytest.fixture(scope="module")
