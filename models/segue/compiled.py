@@ -5,10 +5,12 @@ so no request ever waits for the compiler. The machine code is cached on disk. I
 checked: an item must be in the catalog before it gets here.
 """
 
+import threading
 from collections.abc import Callable
 from typing import Annotated, Any, TypeVar, get_type_hints
 
 import numba
+import numpy as np
 from numba import types
 from numba.extending import register_jitable
 
@@ -30,7 +32,7 @@ Flags = Annotated[Bools, array(types.boolean)]
 Matrix = Annotated[Floats, array(types.float32, 2)]
 Int64Matrix = Annotated[Ints, array(types.int64, 2)]
 Scratch = Annotated[Ints, array(types.int32, writable=True)]
-"""[catalog]: zeros, which a loop may write to, and must set back."""
+"""From `scratch`: zeros, which a loop may write to, and must set back."""
 
 SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
 # Sums may be reordered, which lets them use vector instructions. NaN and infinity keep their rules.
@@ -55,3 +57,13 @@ def compiled(function: Function) -> Function:
 def compilable(function: Function) -> Function:
     """Let compiled loops call this function. Python still calls it as it is."""
     return register_jitable(function)
+
+
+_of_thread = threading.local()
+
+
+def scratch(catalog_size: int) -> Ints:
+    """A zero for each item. A thread keeps its array, as a new one would have to be cleared."""
+    if len(getattr(_of_thread, "zeros", ())) < catalog_size:
+        _of_thread.zeros = np.zeros(catalog_size, np.int32)
+    return _of_thread.zeros

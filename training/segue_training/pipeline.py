@@ -75,7 +75,7 @@ def train(
     has_text = settings.encoder != "none" and bool(items and items.text_columns)
     check_memory(len(log.items), catalog_size, has_text, settings)
     data = build_dataset(log, items, holdout)
-    if not len(data.validation):
+    if not len(data.split.validation):
         reporter.warn("No event is new enough to hold out, so there will be no figure.")
     precision = settings.mixed_precision and has_fast_bfloat16(device)
     folder = out / checkpoints.FOLDER

@@ -83,7 +83,7 @@ class Bucket:
 
 @contextmanager
 def staged_output(out: str | Path) -> Iterator[Path]:
-    """A local path at which to write a file or folder. If `out` is on S3, it is then uploaded.
+    """A local path at which to write a file. If `out` is on S3, it is then uploaded.
 
     A missing bucket is refused before the work starts. Nothing is uploaded if the work fails.
     """
@@ -96,8 +96,7 @@ def staged_output(out: str | Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="segue-") as folder:
         path = Path(folder, Path(key).name.lstrip(".") or "output")
         yield path
-        for file in filter(Path.is_file, [path, *sorted(path.rglob("*"))]):
-            bucket.upload(file, "/".join(filter(None, [key, *file.relative_to(path).parts])))
+        bucket.upload(path, key)
 
 
 @contextmanager

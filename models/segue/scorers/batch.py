@@ -6,7 +6,7 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 import numpy as np
 
 from segue.arrays import Bools, Floats, Ints, owners
-from segue.compiled import Float32s, Int64Matrix, Int64s, Matrix, Scratch, compiled
+from segue.compiled import Float32s, Int64Matrix, Int64s, Matrix, Scratch, compiled, scratch
 from segue.data.history import History, Timeline
 from segue.search.lists import Lists, flatten
 from segue.search.query import Query
@@ -93,7 +93,7 @@ class Batch:
 
     @lazy
     def scratch(self) -> Ints:
-        return np.zeros(self.catalog_size, np.int32)
+        return scratch(self.catalog_size)
 
     def each(self, count: int) -> Ints:
         """[queries]: the same count for all."""

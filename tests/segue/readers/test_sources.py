@@ -173,13 +173,10 @@ def test_s3_faults_name_their_cause(s3, closed_port, monkeypatch):
 def test_output_reaches_s3_only_if_the_work_succeeds(s3):
     with staged_output("s3://shop/out/a.csv") as path:
         path.write_text("a")
-    with staged_output("s3://shop/out/export/") as path:
-        (path / "events").mkdir(parents=True)
-        (path / "events" / "1.parquet").write_text("b")
     with pytest.raises(ZeroDivisionError), staged_output("s3://shop/out/b.csv") as path:
         path.write_text(str(path.touch() or 1 / 0))
     keys = [row["Key"] for row in s3.list_objects_v2(Bucket="shop", Prefix="out/")["Contents"]]
-    assert keys == ["out/a.csv", "out/export/events/1.parquet"]
+    assert keys == ["out/a.csv"]
     with pytest.raises(InputError, match="NoSuchBucket"), staged_output("s3://none/a.csv"):
         pytest.fail("the work began")
 

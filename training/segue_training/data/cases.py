@@ -97,11 +97,6 @@ class Questioner:
             asked.append(self._baskets(firsts, held, rng))
         return {cases.question: cases for cases in asked if len(cases)}
 
-    def capped(self, positions: Ints) -> Ints:
-        """At most `MOST_PER_USER` of each user's positions, in order."""
-        rng = np.random.default_rng(0)
-        return np.sort(self._some(positions, len(positions), MOST_PER_USER, rng))
-
     def _baskets(self, firsts: Ints, held: Bools, rng: np.random.Generator) -> Cases:
         kept, carts, answers = [], [], []
         for visit in self._visits(firsts):

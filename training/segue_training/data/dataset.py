@@ -40,7 +40,6 @@ class Dataset:
     examples: Examples
     weights: Floats
     """[examples]: below 1 for a user so busy that they would dominate."""
-    validation: Examples
     rankable: Bools
     """[catalog]: what validation ranks among. False for items met only in test events."""
     event_positions: Ints
@@ -185,7 +184,6 @@ def build_dataset(log: EventLog, items: ItemTable | None, holdout: Holdout) -> D
         event_types=event_types,
         examples=examples,
         weights=weights,
-        validation=Examples.at(mapped, questioner.capped(parts.validation)),
         rankable=np.arange(len(catalog)) < rankable,
         event_positions=positions,
         event_users=mapped.users[positions],

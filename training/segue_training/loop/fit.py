@@ -87,7 +87,7 @@ def fit(
     gives None, the last weights are kept.
     """
     learner = Learner(module.to(run.device), losses, settings, run.mixed_precision)
-    state, best_weights = _State(), _copy(module)
+    state, best_weights = _State(), module.state_dict()
     if saved := checkpoints.load(run.checkpoints, stage):
         module.load_state_dict(saved["weights"])
         for optimiser, moments in zip(learner.optimisers, saved["optimisers"], strict=True):
@@ -124,7 +124,8 @@ def fit(
         state.checks_since_best += is_due
         if is_due and (score is None or score >= state.best or settings.keep == "last"):
             state.best, state.checks_since_best = -math.inf if score is None else score, 0
-            best_weights = _copy(module)
+            # A large catalog's weights are worth not copying once they can't change any more.
+            best_weights = module.state_dict() if state.progress == 1 else _copy(module)
         cost = {"seconds": run.clock() - began, "examples": len(epoch_losses) * plan.batch_size}
         state.curve.append({"loss": mean_loss, "validation": score, **cost})
         weights = {"weights": module.state_dict(), "best_weights": best_weights}

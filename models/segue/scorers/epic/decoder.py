@@ -14,7 +14,7 @@ from segue.arrays import Bools, Floats, Ints, owners, products, rows_of
 from segue.data.history import Windows
 from segue.runtimes import Graph
 from segue.scorers.epic.config import MASK, POSITIONS, Mode, TrainedEpic
-from segue.scorers.epic.feasible import EACH_POSITION, FeasibleSets, Members, pack
+from segue.scorers.epic.feasible import FeasibleSets, Members, pack
 from segue.scorers.epic.top_candidates import TopCandidates
 from segue.search.query import Query, Ranked
 from segue.search.selection import Restrictions
@@ -90,18 +90,19 @@ class Decoder:
 
         states = np.full((batch, 1, POSITIONS), MASK)
         hidden, log_p = graphs.propose(*memory, states)
-        search, valid = self._start(states, log_p, queries)
+        allowed = Restrictions.of([query.allowed for query in queries])
+        search, valid = self._start(states, log_p, queries), sets.open_codes(allowed)[:, None]
         for depth in range(self._trained.resolve + 1):
             step, is_last = search.steps[-1], depth == self._trained.resolve
             if mode == "inline" or (is_last and mode == "post_hoc"):
                 log_p = self._guide(step, hidden, log_p, recent, histories.users)
                 if is_last and self._config.completion == "guided_tokens":
-                    step.members, _ = self._feasible(step.states, step.scores, log_p, queries)
+                    step.members, _ = sets.allowed_members(step.states, log_p, step.scores, allowed)
             if is_last:
                 break
             states, scores, parents = self._expand(step, np.where(valid, log_p, -np.inf), depth + 1)
             hidden, log_p = graphs.propose(*memory, states)
-            members, sizes = self._feasible(states, scores, log_p, queries)
+            members, sizes = sets.allowed_members(states, log_p, scores, allowed)
             search.steps.append(Step(states, scores, parents, sizes, members))
             if depth + 1 < self._trained.resolve:
                 valid = sets.codes_of(members, states.size // POSITIONS).reshape(log_p.shape)
@@ -117,8 +118,8 @@ class Decoder:
         sids = self.sets.sids[items].astype(np.int64)
         return *self._graphs.encode(rows_of(self._tables.vectors, items), sids, mask), mask
 
-    def _start(self, states: Ints, log_p: Floats, queries: Sequence[Query]) -> tuple[Search, Bools]:
-        """The all-masked state, where every item is feasible, and the codes open to it."""
+    def _start(self, states: Ints, log_p: Floats, queries: Sequence[Query]) -> Search:
+        """The all-masked state, where every item is feasible."""
         sets, most = self.sets, self._config.support
         best = [
             self._top_candidates.top(row[0], max(query.k, most), query.allowed)
@@ -131,8 +132,7 @@ class Decoder:
         )
         zeros = np.zeros((len(queries), 1), np.int64)
         step = Step(states, zeros.astype(np.float32), zeros, zeros + len(sets.sids), members)
-        valid = np.array([[sets.open_codes(query.allowed)] for query in queries])
-        return Search([step], best, log_p[:, 0]), valid
+        return Search([step], best, log_p[:, 0])
 
     def _recent(self, windows: Windows) -> tuple[Floats, Floats, Bools]:
         """The adapter's view of the history, which every step shares too."""
@@ -176,17 +176,10 @@ class Decoder:
         states = step.states[requests, parents]
         states[requests, np.arange(order.shape[1]), positions[requests, parents]] = order % codes
         if depth > 1:
-            keys = (states + 1) @ (codes + 1) ** EACH_POSITION * batch + requests
+            keys = (states + 1) @ (codes + 1) ** np.arange(POSITIONS) * batch + requests
             first = np.zeros(keys.size, np.bool_)
             first[np.unique(keys, return_index=True)[1]] = True
             scores = np.where(first.reshape(keys.shape), scores, -np.inf)
             kept = requests, (-scores).argsort(axis=1, kind="stable")[:, : self._config.beam]
             states, scores, parents = states[kept], scores[kept], parents[kept]
         return states, scores, parents
-
-    def _feasible(
-        self, states: Ints, scores: Floats, log_p: Floats, queries: Sequence[Query]
-    ) -> tuple[Members, Ints]:
-        """Each live beam's allowed items, and the size of its whole feasible set."""
-        allowed = Restrictions.of([query.allowed for query in queries])
-        return self.sets.allowed_members(states, log_p, np.isfinite(scores), allowed)

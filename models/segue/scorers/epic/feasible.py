@@ -10,13 +10,11 @@ import numpy as np
 from numba import types
 
 from segue.arrays import Bools, Floats, Ints, places
-from segue.compiled import Int32s, Int64Matrix, Int64s, Matrix, array, compiled
+from segue.compiled import Int32s, Int64Matrix, Int64s, Matrix, Scratch, array, compiled, scratch
 from segue.scorers.epic.config import MASK, POSITIONS
 from segue.search.lists import Lists
-from segue.search.query import Allowed
-from segue.search.selection import Restrictions, only_allowed
+from segue.search.selection import Masks, Restrictions, only_allowed
 
-EACH_POSITION = np.arange(POSITIONS)
 Sids = Annotated[Ints, array(types.int16, 2)]
 
 
@@ -49,9 +47,10 @@ class FeasibleSets:
     def __init__(self, sids: Ints, codes: int) -> None:
         self.sids = sids = np.ascontiguousarray(sids, np.int16)
         self.codes = codes
-        self._counts = self.code_counts(slice(None))
+        self.counts = np.array([np.bincount(column, minlength=codes) for column in sids.T])
+        """[4, codes]: how many items have each code."""
+        self._starts = np.append(0, self.counts.cumsum())
         self._items = sids.T.argsort(axis=1, kind="stable").ravel().astype(np.int32)
-        self._starts = np.append(0, self._counts.cumsum())
 
     def members(self, states: Ints, log_probabilities: Floats) -> Members:
         """Each state's feasible items. Every state needs at least one resolved position.
@@ -63,15 +62,16 @@ class FeasibleSets:
         return Members(*_members(self.sids, self._starts, self._items, states, flat))
 
     def allowed_members(
-        self, states: Ints, log_probabilities: Floats, is_live: Bools, allowed: Restrictions
+        self, states: Ints, log_probabilities: Floats, beam_scores: Floats, allowed: Restrictions
     ) -> tuple[Members, Ints]:
         """`members` for [batch, beams] of states, less what a request doesn't allow, and the sizes
-        of the whole sets. A beam that is not live has no members.
+        of the whole sets. A beam that scores minus infinity is padding, and has no members.
         """
+        is_live = np.isfinite(beam_scores)
         members = self.members(states.reshape(-1, POSITIONS), log_probabilities)
         ends = members.beams.searchsorted(np.arange(is_live.size + 1))
         by_request = Lists(ends[:: is_live.shape[1]].copy(), members.items, members.scores)
-        scores = only_allowed(by_request, allowed, np.zeros(len(self.sids), np.int32)).scores
+        scores = only_allowed(by_request, allowed, scratch(len(self.sids))).scores
         kept = (scores > -np.inf) & is_live.ravel()[members.beams]
         return members.select(kept), np.diff(ends).reshape(is_live.shape)
 
@@ -79,19 +79,10 @@ class FeasibleSets:
         """[beams, 4, codes]: the codes that at least one of a beam's members has."""
         return _codes_of(self.sids, members.beams, members.items, beams, self.codes)
 
-    def open_codes(self, allowed: Allowed) -> Bools:
-        """[4, codes]: the codes that at least one allowed item has."""
-        if allowed.mask is None:
-            return self._counts > self.code_counts(np.unique(allowed.excluded))
-        mask = allowed.as_mask(len(self.sids))
-        if np.count_nonzero(mask) < len(mask) / 2:
-            return self.code_counts(mask.nonzero()[0]) > 0
-        return self._counts > self.code_counts((~mask).nonzero()[0])
-
-    def code_counts(self, items: Ints | slice) -> Ints:
-        """[4, codes]: how many of these items have each code."""
-        tokens = self.sids[items] + self.codes * EACH_POSITION
-        return np.bincount(tokens.ravel(), minlength=POSITIONS * self.codes).reshape(POSITIONS, -1)
+    def open_codes(self, allowed: Restrictions) -> Bools:
+        """[queries, 4, codes]: the codes that at least one allowed item has."""
+        found = _open_codes(self._starts, self._items, *allowed, scratch(len(self.sids)))
+        return found.reshape(-1, POSITIONS, self.codes)
 
 
 @compiled
@@ -121,6 +112,32 @@ def _members(
             beams[end], items[end], scores[end] = beam, item, score
             end += agrees
     return beams[:end], items[:end], scores[:end]
+
+
+@compiled
+def _open_codes(
+    starts: Int64s,
+    listed: Int32s,
+    offsets: Int64s,
+    excluded: Int64s,
+    masks: Masks,
+    rows: Int64s,
+    is_excluded: Scratch,
+) -> Bools:
+    """Reads each code's list only as far as its first allowed item."""
+    found = np.zeros((len(rows), len(starts) - 1), np.bool_)
+    for query, row in enumerate(rows):
+        own = excluded[offsets[query] : offsets[query + 1]]
+        for item in own:
+            is_excluded[item] = 1
+        for token in range(len(starts) - 1):
+            for at in range(starts[token], starts[token + 1]):
+                if not is_excluded[listed[at]] and (row < 0 or masks[row, listed[at]]):
+                    found[query, token] = True
+                    break
+        for item in own:
+            is_excluded[item] = 0
+    return found
 
 
 @compiled

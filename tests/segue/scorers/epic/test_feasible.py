@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from segue.scorers.epic.config import MASK
 from segue.scorers.epic.feasible import FeasibleSets
 from segue.search.query import Allowed
+from segue.search.selection import Restrictions
 
 state = st.tuples(*[st.integers(MASK, 3)] * 4).filter(lambda codes: max(codes) > MASK)
 
@@ -31,7 +32,5 @@ def test_open_codes_are_those_of_the_allowed_items(sids, excluded, masked):
     mask = np.arange(40) % 9 == 0 if masked else None
     allowed = [i for i in range(40) if i not in excluded and (mask is None or mask[i])]
     expected = [[code in sids[allowed, h] for code in range(4)] for h in range(4)]
-    assert (
-        FeasibleSets(sids, 4).open_codes(Allowed(np.array(excluded, int), mask)).tolist()
-        == expected
-    )
+    restrictions = Restrictions.of([Allowed(np.array(excluded, int), mask)])
+    assert FeasibleSets(sids, 4).open_codes(restrictions).tolist() == [expected]

@@ -62,7 +62,7 @@ def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: D
     # A warm start with few new events keeps the live weights, if their partner is still trained.
     if (
         kept
-        and len(data.validation) < PARTNER_CASES
+        and len(data.split.validation) < PARTNER_CASES
         and (kept.config["partner"] is None or "epic" in so_far.manifest.models)
     ):
         return kept

@@ -56,7 +56,7 @@ def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: D
         sids, collisions = assign(sources, quantiser.distances, np.zeros((0, POSITIONS), np.int16))
     codes = quantiser.codebooks.shape[1]
     sets = FeasibleSets(sids, codes)
-    used = float((sets.code_counts(slice(None)) > 0).mean())
+    used = float((sets.counts > 0).mean())
     run.reporter.note(
         f"epic: {POSITIONS} × {codes} codes, {used:.0%} in use, {collisions:,} collisions repaired"
     )

@@ -1,6 +1,7 @@
 """The item vectors that one batch needs: those in its softmax, and those in its histories."""
 
 import math
+import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -55,7 +56,8 @@ class ItemSampler:
         self._encoder = encoder
         self._tensor = tensors_on(encoder.ids.weight.device)
         counts = data.counts()[: data.summary.trained_items]
-        self._semantic = self._tensor(semantic[: len(counts)].copy())
+        with warnings.catch_warnings(action="ignore"):  # Of a read-only table, which is only read.
+            self._semantic = self._tensor(semantic[: len(counts)])
         self._hides_id = hiding_chances(counts, semantic[: len(counts)], settings.id_dropout)
         usual = np.clip(SAMPLED_SHARE * len(counts), FEWEST_SAMPLED, MOST_SAMPLED)
         wanted = settings.negatives or settings.sampled_items or usual

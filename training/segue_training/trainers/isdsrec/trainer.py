@@ -84,7 +84,7 @@ def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: D
     stage = run.share(0.88, export.seconds(len(text)))
     curve = fit("isdsrec", network, objective.epoch, validate, objective.plan, own, stage)
     table = item_table(network, text)
-    if len(data.validation) and len(steps) > 1:
+    if len(data.split.validation) and len(steps) > 1:
         best = max(steps, key=lambda step: validator(scorer(table, step)) or 0)
         trained = trained.model_copy(update={"step": best})
 
