@@ -2,7 +2,8 @@
 
 All take turns within one run, on the same histories. The servers share one core, and the load has
 another to itself. Segue's metrics and access log are on. Its deadline is as long as mosec's, so
-that neither sheds load.
+that neither sheds load. A shared machine's speed drifts, so each ratio is taken within a round of a
+few seconds, and the median of the rounds is given.
 """
 
 import contextlib
@@ -29,9 +30,9 @@ from load import (
     serving,
 )
 from matplotlib.figure import Figure
-from wrk import Load, wrk
+from wrk import wrk
 
-from segue import Recommender
+from segue.ranking.registry import ModelKey
 
 HERE = Path(__file__).parent
 SHARES = (0.25, 0.5, 0.75, 0.9)
@@ -39,6 +40,7 @@ SHARES = (0.25, 0.5, 0.75, 0.9)
 DEADLINE_MS = 30_000
 """So long that no server refuses a request."""
 ONE_PASS = "isdsrec:one_pass"
+MODELS = ("popular", ONE_PASS, "blend", "epic:inline", "epic:post_hoc")
 DRAWN = (ONE_PASS, "blend", "epic:inline", "empty", "eager", "mosec", "sasrec")
 
 
@@ -70,8 +72,11 @@ def start_all(stack, options, bodies):
     segue = stack.enter_context(serving(options.bundle, "--deadline-ms", DEADLINE_MS))
     print(f"A worker was ready in {time.monotonic() - began:.1f} s.")
     mosec = [sys.executable, HERE / "peers.py", "--address", "127.0.0.1", "--log-level", "error"]
-    commands = {name: uvicorn(sys.executable, f"peers:{name}") for name in ("empty", "eager")}
-    commands["mosec"] = [*mosec, "--timeout", str(DEADLINE_MS)]
+    commands = {
+        "eager": uvicorn(sys.executable, "peers:eager"),
+        "mosec": [*mosec, "--timeout", str(DEADLINE_MS)],
+        "empty": uvicorn(sys.executable, "peers:empty"),
+    }
     if options.sasrec:
         commands["sasrec"] = uvicorn(options.sasrec / "env/bin/python", "sasrec_peer:app")
     environment = {"BUNDLE": str(options.bundle), "SASREC": str(options.sasrec)}
@@ -79,9 +84,9 @@ def start_all(stack, options, bodies):
         name: (*stack.enter_context(peer(command, environment, bodies[0])), bodies)
         for name, command in commands.items()
     }
-    for model_key in Recommender.load(options.bundle).registry.model_keys:
-        own = [body | model_key._asdict() for body in bodies]
-        targets[str(model_key)] = segue.url, segue.process.pid, own
+    for name in MODELS:
+        own = [body | ModelKey.parse(name)._asdict() for body in bodies]
+        targets[name] = segue.url, segue.process.pid, own
     return targets
 
 
@@ -109,12 +114,18 @@ def draw(curves, path):
     figure.savefig(path, dpi=110, metadata={"Software": None})
 
 
+def middle(rounds, name, figure, over=None):
+    """The median of a figure over the rounds, or of its ratio to that of the server `over`."""
+    own = np.array([getattr(each[name], figure) for each in rounds])
+    return np.median(own / [getattr(each[over], figure) for each in rounds] if over else own)
+
+
 def main():
     parser = arguments(__doc__)
     parser.add_argument("--sasrec", type=Path, help="the WORK folder of sasrec.py")
     parser.add_argument("--chart", type=Path, help="a PNG of latency against load")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--seconds", type=int, default=1)
     options = parser.parse_args()
     bodies = [{"history": h} for h in read_histories(options.bundle, options.log).values()]
     os.sched_setaffinity(0, {SERVER_CORE})
@@ -123,31 +134,36 @@ def main():
         os.sched_setaffinity(0, {LOAD_CORE})
         rounds = [
             [
-                [wrk(url, own, connections, options.seconds) for connections in (1, 64)]
-                for url, _, own in targets.values()
+                {
+                    name: wrk(url, own, callers, options.seconds)
+                    for name, (url, _, own) in targets.items()
+                }
+                for callers in (1, 64)
             ]
             for _ in range(options.rounds)
         ]
-        alone, busy = (
-            {name: Load(*row) for name, row in zip(targets, side, strict=True)}
-            for side in np.median(rounds, axis=0).transpose(1, 0, 2)
-        )
+        alone, busy = zip(*rounds, strict=True)
         memory = {name: resident_mb(pid) for name, (_, pid, _) in targets.items()}
         gc.disable()  # A pause of the load generator would count against the server.
         curves = {
-            name: uvloop.run(at_fixed_rates(url, own, busy[name].rate, options.seconds))
+            name: uvloop.run(
+                at_fixed_rates(url, own, middle(busy, name, "rate"), 2 * options.seconds)
+            )
             for name, (url, _, own) in targets.items()
         }
 
-    print("| | median | p99 | ÷ empty | ÷ one_pass | requests/s | ÷ empty | at half | MB | wrk |")
-    for name, one in alone.items():
-        rate, (_, median, p99) = busy[name].rate, curves[name][SHARES.index(0.5)]
-        ratios = one.median / alone["empty"].median, one.median / alone[ONE_PASS].median
+    print("| | median | ÷ empty | ÷ one_pass | requests/s | ÷ empty | ÷ mosec | p99 at half | MB |")
+    for name in targets:
+        medians = [middle(alone, name, "median", over) for over in (None, "empty", ONE_PASS)]
+        rates = [middle(busy, name, "rate", over) for over in (None, "empty", "mosec")]
         print(
-            f"| {name} | {one.median:.2f} | {one.p99:.2f} | {ratios[0]:.1f} | {ratios[1]:.2f} "
-            f"| {rate:,.0f} | {rate / busy['empty'].rate:.1%} | {median:.2f}, {p99:.2f} "
-            f"| {memory[name]:.0f} | {busy[name].busy:.0%} |"
+            "| {} | {:.2f} | {:.1f} | {:.1f} | {:,.0f} | {:.0%} | {:.1f} | {:.1f} | {:.0f} |".format(
+                name, *medians, *rates, curves[name][SHARES.index(0.5)][2], memory[name]
+            )
         )
+    print(
+        f"wrk used at most {max(middle(busy, name, 'busy') for name in targets):.0%} of its core."
+    )
     if options.chart:
         draw(curves, options.chart)
 

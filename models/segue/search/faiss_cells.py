@@ -10,7 +10,7 @@ import numpy as np
 from segue.arrays import Array, Floats, Ints
 
 MOST_ON_GPU = 2_048
-"""FAISS's limit there on results and on cells read. Nor can it filter an index of this kind."""
+"""FAISS's limit there on results and on cells read. Some builds also ignore a selector there."""
 
 
 class Cells:
