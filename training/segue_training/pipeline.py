@@ -206,10 +206,12 @@ def _train_models(
         settings = warm_start.shorten(settings)
     models = models_to_train(settings)
     shares = [TRAINERS[name].time_share for name in models]
+    fixed = [TRAINERS[name].item_seconds * data.summary.items for name in models]
     entries: dict[str, ModelEntry] = {}
     for at, name in enumerate(models):
         so_far = Version(draft.path, manifest.model_copy(update={"models": dict(entries)}))
-        stage = run.share(shares[at] / sum(shares[at:]))
+        stage = run.share(shares[at] / sum(shares[at:]), sum(fixed[at:]))
+        stage = replace(stage, deadline=min(stage.deadline + fixed[at], run.deadline))
         entries[name] = TRAINERS[name].steps.train(data, settings, stage, so_far, draft)
         gc.collect()  # An exported program is a large cycle.
         release_memory()

@@ -16,11 +16,15 @@ NONE = np.zeros((0, 4), int)
 def test_a_colliding_item_moves_to_its_nearest_free_tuple():
     distances = np.random.default_rng(0).random((60, 4, 3))
     sids, collisions = assign(distances, lambda rows: rows, NONE)
-    free = set(product(range(3), repeat=4))
-    for row, sid in zip(distances, sids.tolist(), strict=True):
-        assert tuple(sid) == min(free, key=lambda codes: row[range(4), codes].sum())
-        free.remove(tuple(sid))
-    assert collisions == (sids != distances.argmin(axis=-1)).any(axis=1).sum() > 0
+    wanted = list(map(tuple, distances.argmin(axis=-1).tolist()))
+    free = set(product(range(3), repeat=4)) - set(wanted)
+    movers = [item for item, sid in enumerate(wanted) if wanted.index(sid) < item]
+    expected = list(wanted)
+    for item in sorted(movers, key=wanted.__getitem__):
+        expected[item] = min(free, key=lambda codes: distances[item, range(4), codes].sum())
+        free.remove(expected[item])
+    assert list(map(tuple, sids.tolist())) == expected
+    assert collisions == len(movers) > 0
 
 
 def test_identical_items_get_distinct_ids_until_there_are_none_left():

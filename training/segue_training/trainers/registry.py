@@ -31,6 +31,8 @@ class Trainer(NamedTuple):
     steps: Steps
     time_share: float
     """Its claim on a limited time, against the other trainers'."""
+    item_seconds: float = 0
+    """What it spends on each item, however briefly it trains. This comes before the shares."""
     needs: tuple[str, ...] = ()
     baseline: bool = False
     """A baseline is a simple rule, which every bundle has."""
@@ -41,8 +43,8 @@ TRAINERS = {
         rule: Trainer(CountingTrainer(rule), 0.03, baseline=True)
         for rule in ("popular", "followers", "repeats", "together")
     },
-    "isdsrec": Trainer(isdsrec, 3.5),
-    "epic": Trainer(epic, 0.8, needs=("isdsrec",)),
+    "isdsrec": Trainer(isdsrec, 3.5, isdsrec.ITEM_SECONDS),
+    "epic": Trainer(epic, 0.8, epic.ITEM_SECONDS, needs=("isdsrec",)),
     "blend": Trainer(blend, 0.9, needs=("isdsrec",)),
 }
 

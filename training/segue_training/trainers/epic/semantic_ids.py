@@ -1,8 +1,8 @@
 """Giving each item a tuple of codes that no other item has."""
 
 import heapq
-from collections import Counter
 from collections.abc import Callable, Iterator
+from itertools import chain, groupby
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from segue.scorers.epic.config import POSITIONS
 ITEMS_PER_CODE = 8
 SPARE_TUPLES = 16
 """There are at least this many tuples for each item, so that a free one is always near."""
-CROWD = 16
+OWN_WALKS = 16
 CHUNK = 4_096
 
 Sid = tuple[int, ...]
@@ -34,29 +34,32 @@ def assign(
 ) -> tuple[Ints, int]:
     """The `existing` semantic IDs, then one for each vector; and how many of those collided.
 
-    An item whose nearest tuple is taken moves to its nearest free one. Earlier items go first.
+    Of the items that have one nearest tuple, the first gets it. The others each move to their
+    nearest free one.
     """
-    taken: set[Sid] = set(map(tuple, existing.tolist()))
-    sids: list[Sid] = []
-    crowds: Counter[Sid] = Counter()
-    walks: dict[Sid, Iterator[Sid]] = {}
+    wanted = np.empty((len(vectors), POSITIONS), np.int16)
     for start in range(0, len(vectors), CHUNK):
-        chunk = distances(vectors[start : start + CHUNK])
-        for row, nearest in zip(chunk, chunk.argmin(axis=-1).tolist(), strict=True):
-            sid: Sid | None = tuple(nearest)
-            if (wanted := tuple(nearest)) in taken:
-                crowds[wanted] += 1
-                walk = walks.get(wanted) or _nearest_first(row)
-                # Items with one text all start here. They share a walk, or it would be quadratic.
-                if crowds[wanted] == CROWD:
-                    walks[wanted] = walk
-                sid = next((other for other in walk if other not in taken), None)
-            if sid is None:
+        wanted[start : start + CHUNK] = distances(vectors[start : start + CHUNK]).argmin(axis=-1)
+    sids = np.concatenate([existing.astype(np.int16), wanted])
+    distinct, owners, crowds = np.unique(sids, axis=0, return_index=True, return_inverse=True)
+    taken: set[Sid] = set(map(tuple, distinct.tolist()))
+    # Crowd by crowd, so that only one walk is in memory at a time.
+    movers = crowds.argsort(kind="stable")
+    movers = movers[owners[crowds[movers]] != movers]
+    rows = chain.from_iterable(
+        distances(vectors[movers[start : start + CHUNK] - len(existing)])
+        for start in range(0, len(movers), CHUNK)
+    )
+    for _, crowd in groupby(zip(movers, rows, strict=True), lambda mover: crowds[mover[0]]):
+        for place, (item, row) in enumerate(crowd):
+            # Items with one text all start here. They share a walk, or it would be quadratic.
+            if place < OWN_WALKS:
+                walk = _nearest_first(row)
+            if (sid := next((other for other in walk if other not in taken), None)) is None:
                 raise InputError("Every semantic ID is taken. Train again with the new items.")
             taken.add(sid)
-            sids.append(sid)
-    added = np.array(sids, np.int16).reshape(-1, POSITIONS)
-    return np.concatenate([existing.astype(np.int16), added]), crowds.total()
+            sids[item] = sid
+    return sids, len(movers)
 
 
 def _nearest_first(distances: Floats) -> Iterator[Sid]:

@@ -36,6 +36,8 @@ from segue_training.trainers.validation import Validator, serving_scorers
 from segue_training.trainers.warm_start import old_rows
 
 QUANTISER = "epic/quantiser.safetensors"
+ITEM_SECONDS = 3e-4
+"""About what an item's semantic ID and its rows of the tables take."""
 CODE_SCALE = 0.1
 SUPPORT_FILL = 0.75
 """Feasible sets vary in size, so on average they should fill only this much of M."""
@@ -126,8 +128,10 @@ def refresh(old: Version, so_far: Version, draft: Draft) -> None:
 def item_vectors(version: Version, reference: Version) -> Floats:
     """ISDSRec's item table, centred and scaled as the trained items of `reference` would be."""
     trained = reference.table(isdsrec.TABLE)[: reference.manifest.data.trained_items]
-    mean = trained.mean(axis=0)
-    return (version.table(isdsrec.TABLE) - mean) / max((trained - mean).std(), 1e-6)
+    mean, spread = trained.mean(axis=0), np.sqrt(trained.var(axis=0).mean())
+    vectors = version.table(isdsrec.TABLE) - mean
+    vectors /= max(spread, 1e-6)
+    return vectors
 
 
 def sid_sources(version: Version, settings: SidSettings, vectors: Floats) -> Floats:

@@ -35,6 +35,8 @@ from segue_training.trainers.isdsrec.scales import fit_scales
 from segue_training.trainers.validation import Validator
 from segue_training.trainers.warm_start import old_rows, take_rows
 
+ITEM_SECONDS = 2e-4
+"""About what it takes to put an item into the indexes."""
 OLDEST_WEIGHT = 0.2
 """Seasons and ranges change, so where the future is what counts, recent events count for more."""
 
@@ -81,7 +83,7 @@ def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: D
     def validate() -> float | None:
         return validator(scorer(item_table(network, text), trained.step))
 
-    stage = run.share(0.88, export.seconds(len(text)))
+    stage = run.share(0.88, export.seconds(len(text)) + ITEM_SECONDS * len(text))
     curve = fit("isdsrec", network, objective.epoch, validate, objective.plan, own, stage)
     table = item_table(network, text)
     if len(data.split.validation) and len(steps) > 1:
