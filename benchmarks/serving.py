@@ -42,6 +42,7 @@ DEADLINE_MS = 30_000
 ONE_PASS = "isdsrec:one_pass"
 MODELS = ("popular", ONE_PASS, "blend", "epic:inline", "epic:post_hoc")
 DRAWN = (ONE_PASS, "blend", "epic:inline", "empty", "eager", "mosec", "sasrec")
+ROW = "| {} | {:.2f} | {:.1f} | {:.1f} | {:,.0f} | {:.0%} | {:.1f} | {:.1f} | {:.0f} |"
 
 
 def uvicorn(python, factory):
@@ -156,11 +157,8 @@ def main():
     for name in targets:
         medians = [middle(alone, name, "median", over) for over in (None, "empty", ONE_PASS)]
         rates = [middle(busy, name, "rate", over) for over in (None, "empty", "mosec")]
-        print(
-            "| {} | {:.2f} | {:.1f} | {:.1f} | {:,.0f} | {:.0%} | {:.1f} | {:.1f} | {:.0f} |".format(
-                name, *medians, *rates, curves[name][SHARES.index(0.5)][2], memory[name]
-            )
-        )
+        p99 = curves[name][SHARES.index(0.5)][2]
+        print(ROW.format(name, *medians, *rates, p99, memory[name]))
     print(
         f"wrk used at most {max(middle(busy, name, 'busy') for name in targets):.0%} of its core."
     )
