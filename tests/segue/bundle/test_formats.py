@@ -12,8 +12,10 @@ from segue import Recommender
 from segue.bundle.manifest import FORMAT_VERSION
 
 FIXTURES = Path(__file__).parents[2] / "fixtures" / "bundles"
-SEARCHED_FILE = {"": "*.codes.npy", "-cells": "*.faiss", "-partner": "items.npy"}
-"""Though tiny, each format's bundles hold what catalogs of each size are searched with."""
+SEARCHED_FILE = {"": "items.*.*", "-cells": "*.faiss", "-partner": "items.npy"}
+"""Though tiny, each format's bundles hold what catalogs of each size are searched with:
+an int8 copy of the item table, an inverted file, or the table alone.
+"""
 
 
 def assert_contains(found, stored):
