@@ -60,4 +60,4 @@ class OnnxRuntime:
         return inverted_file(version, name) or ExactIndex(table)
 
     def searching(self, name: str, table: str) -> None:
-        """On a CPU, ONNX Runtime's TopK alone takes longer than all of `index` does."""
+        """On a CPU, `index` picks the best items several times faster than a graph's TopK."""

@@ -80,7 +80,7 @@ def _sortable(bits: int) -> int:
 
 @compilable
 def _key(bits: int, item: int) -> int:
-    return _sortable(bits) << 32 | LOW_BITS - item
+    return int(_sortable(bits)) << 32 | LOW_BITS - int(item)
 
 
 @compiled
