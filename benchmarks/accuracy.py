@@ -3,7 +3,8 @@
     python benchmarks/accuracy.py DATA/amazon2014-beauty bundles/beauty --holdout leave-one-out
 
 Flags that this script doesn't know go to `segue train`. `--keep-seen` also ranks with seen items
-kept, which is the protocol of the EPIC paper.
+kept, which is the protocol of the EPIC paper. `--shuffle-rows` leaves a CSV log's events that share
+a time in no order.
 """
 
 import argparse
@@ -13,6 +14,8 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+
+import polars as pl
 
 SEGUE = [sys.executable, "-c", "from segue_cli import main; main()"]
 LAYOUTS = [
@@ -60,6 +63,7 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("bundle", type=Path)
     parser.add_argument("--keep-seen", action="store_true")
+    parser.add_argument("--shuffle-rows", action="store_true")
     parser.add_argument("--rank", default="isdsrec,blend", help="What to rank without seen items.")
     parser.add_argument("--split", default="test")
     options, flags = parser.parse_known_args()
@@ -68,6 +72,9 @@ def main():
         for log, items in LAYOUTS
         if (options.data / log).exists()
     )
+    if options.shuffle_rows:
+        rows = pl.read_csv(log, infer_schema=False).sample(fraction=1, shuffle=True, seed=0)
+        rows.write_csv(log := options.bundle.with_suffix(".csv"))
     trained, cost = segue("train", log, "--items", items, "--out", options.bundle, *flags)
     print(f"{options.data.name} {' '.join(flags)}\ntraining: {cost}\n{trained['models']}")
     evaluate = ("evaluate", options.bundle, log, "--split", options.split, "--models")
