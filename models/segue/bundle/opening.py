@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
+from weakref import WeakValueDictionary
 
 import numpy as np
 import polars as pl
@@ -38,6 +39,10 @@ class Version:
     manifest: Manifest
     copies: PrivateCopies | None = field(default=None, compare=False, repr=False)
     """If set, files are read through checked copies, and the folder may change meanwhile."""
+    _tables: WeakValueDictionary[str, Array] = field(
+        default_factory=WeakValueDictionary, init=False, compare=False, repr=False
+    )
+    """The tables that are in use, so that the models that read one hold it once."""
 
     def file(self, name: str) -> Path:
         """Where to read one of the version's files. Never build that path from `path`."""
@@ -58,9 +63,13 @@ class Version:
     def table(self, name: str) -> Array:
         """A read-only array, memory-mapped where that is safe, so that workers share one copy."""
         name = f"{name}.npy"
+        if (in_use := self._tables.get(name)) is not None:
+            return in_use
         mode: Literal["r"] | None = "r" if self.can_map(name) else None
         table = np.asarray(np.load(self.file(name), mmap_mode=mode, allow_pickle=False))
         table.flags.writeable = False
+        if self.copies is not None:  # Otherwise the file may yet be written again.
+            self._tables[name] = table
         return table
 
     def catalog(self) -> Catalog:

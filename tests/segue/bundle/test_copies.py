@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 from segue.bundle import copies
-from segue.bundle.opening import Bundle
+from segue.bundle.opening import Bundle, Version
 from segue.errors import BundleError
 from servers import serving
 
@@ -89,6 +89,13 @@ def test_answers_outlast_overwriting_and_truncating_every_file(served, folders, 
         _, warnings = reader.communicate()
     assert warnings.count("set TMPDIR") == (limit is not None)
     assert not any(path for folder in folders for path in folder.iterdir())
+
+
+@pytest.mark.parametrize("can_map", [True, False])
+def test_a_table_that_several_models_read_is_held_once(served, folders, monkeypatch, can_map):
+    monkeypatch.setattr(Version, "can_map", lambda version, name: can_map)
+    version = Bundle(served).open()
+    assert np.shares_memory(version.table("isdsrec/items"), version.table("isdsrec/items"))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
