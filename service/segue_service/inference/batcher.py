@@ -96,7 +96,7 @@ class Batcher:
         self._long_run: asyncio.Task[None] | None = None
         self._is_scheduled = False
         self._is_quiet = False
-        """Whether the last turn ran one request, and left none waiting."""
+        """Whether the last request came alone, and none has had to wait for it."""
         self._turns = self._depth = 0
         self._turn_ended = 0.0
 
@@ -106,7 +106,7 @@ class Batcher:
         if self._can_skip_queue(engine, jobs) and not caller.has_left():
             # Whatever arrived together with this job does queue, for the turn scheduled here.
             self._is_scheduled = True
-            loop.call_soon(self._turn)
+            loop.call_soon(self._turn, True)
             self._metrics.stages["queue"].observe(0)
             return self._run_model(engine, jobs)
         call = _Call(engine, caller.has_left, len(jobs), loop.create_future(), perf_counter())
@@ -163,7 +163,7 @@ class Batcher:
         is_alone = self._is_quiet and not self._is_scheduled and len(jobs) == 1
         return is_alone and engine.costs(jobs[0])[1] <= LONG_JOB_SECONDS
 
-    def _turn(self) -> None:
+    def _turn(self, follows_skip: bool = False) -> None:
         """Run the lane that has gone longest without a turn."""
         self._is_scheduled = False
         if not self._waiting:
@@ -176,7 +176,7 @@ class Batcher:
                     self._long_run = asyncio.create_task(self._run_long(batch))
                 else:
                     self._deliver(batch, self._run_model(*_work_of(batch)))
-            self._is_quiet = len(batch) == 1 and not self._waiting
+            self._is_quiet = len(batch) == 1 and not (self._waiting or follows_skip)
             self._schedule_after_io()
         self._expire()
         self._metrics.queue_depth.set(self._depth)

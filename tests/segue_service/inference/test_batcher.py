@@ -84,11 +84,14 @@ async def test_whatever_is_waiting_runs_together_and_a_lone_request_runs_alone(r
     assert [len(answer.items) for [answer] in answers] == list(range(1, 21))
 
 
-async def test_after_a_lone_request_the_next_skips_the_queue_until_others_come_with_it(rig):
+@pytest.mark.parametrize("together", [2, 5])
+async def test_after_a_lone_request_the_next_skips_the_queue_until_others_come_with_it(
+    rig, together
+):
     await rig.ask(FAST)
     for _ in range(2):
-        await asyncio.gather(*(rig.ask(FAST) for _ in range(5)))
-    assert [len(run) for run in rig.runs] == [1, 1, 4, 5]
+        await asyncio.gather(*(rig.ask(FAST) for _ in range(together)))
+    assert [len(run) for run in rig.runs] == [1, 1, together - 1, together]
 
 
 async def test_a_lane_takes_larger_batches_once_no_other_is_waiting(rig):
