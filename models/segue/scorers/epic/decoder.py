@@ -97,16 +97,14 @@ class Decoder:
             if mode == "inline" or (is_last and mode == "post_hoc"):
                 log_p = self._guide(step, hidden, log_p, recent, histories.users)
                 if is_last and self._config.completion == "guided_tokens":
-                    step.members, _ = sets.allowed_members(step.states, log_p, step.scores, allowed)
+                    is_live = np.isfinite(step.scores)
+                    step.members = sets.of(step.states, log_p, is_live, allowed).members
             if is_last:
                 break
             states, scores, parents = self._expand(step, np.where(valid, log_p, -np.inf), depth + 1)
             hidden, log_p = graphs.propose(*memory, states)
-            members, sizes = sets.allowed_members(states, log_p, scores, allowed)
+            members, sizes, valid = sets.of(states, log_p, np.isfinite(scores), allowed)
             search.steps.append(Step(states, scores, parents, sizes, members))
-            if depth + 1 < self._trained.resolve:
-                valid = sets.codes_of(members, states.size // POSITIONS).reshape(log_p.shape)
-                valid &= (states == MASK)[..., None]
         return search
 
     def _memory(self, histories: Histories) -> Sequence[Floats | Bools]:

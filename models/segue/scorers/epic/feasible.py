@@ -9,11 +9,12 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from numba import types
 
-from segue.arrays import Bools, Floats, Ints, places
+from segue.arrays import Bools, Floats, Ints, owners, places
 from segue.compiled import Int32s, Int64Matrix, Int64s, Matrix, Scratch, array, compiled, scratch
 from segue.scorers.epic.config import MASK, POSITIONS
 from segue.search.lists import Lists
-from segue.search.selection import Masks, Restrictions, only_allowed
+from segue.search.query import EVERYTHING
+from segue.search.selection import Masks, Restrictions, best_of_lists
 
 Sids = Annotated[Ints, array(types.int16, 2)]
 
@@ -34,11 +35,20 @@ class Members(NamedTuple):
         counts = np.bincount(self.beams)
         if counts.max(initial=0) <= most:
             return self
-        ends, kept = counts.cumsum(), np.ones(len(self.beams), np.bool_)
-        for end, count in zip(ends[counts > most], counts[counts > most], strict=True):
-            own = slice(end - count, end)
-            kept[own][self.scores[own].argpartition(-most)[:-most]] = False
-        return self.select(kept)
+        lists = Lists(np.append(0, counts.cumsum()), self.items, self.scores)
+        offsets, items, scores = best_of_lists(lists, np.full(len(counts), most), in_order=False)
+        return Members(owners(np.diff(offsets)), items, scores)
+
+
+class Feasible(NamedTuple):
+    """What states [batch, beams] can still become."""
+
+    members: Members
+    """The items that the state's request allows."""
+    sizes: Ints
+    """[batch, beams]: of the whole sets, which a request's rules don't change."""
+    codes: Bools
+    """[batch, beams, 4, codes]: at the open positions, the codes that some member has."""
 
 
 class FeasibleSets:
@@ -51,33 +61,31 @@ class FeasibleSets:
         """[4, codes]: how many items have each code."""
         self._starts = np.append(0, self.counts.cumsum())
         self._items = sids.T.argsort(axis=1, kind="stable").ravel().astype(np.int32)
+        self._listed_sids = sids.take(self._items, axis=0)
+        """In the order of the lists, as jumping about a large table takes several times as long."""
 
-    def members(self, states: Ints, log_probabilities: Floats) -> Members:
-        """Each state's feasible items. Every state needs at least one resolved position.
+    def of(
+        self, states: Ints, log_probabilities: Floats, is_live: Bools, allowed: Restrictions
+    ) -> Feasible:
+        """Every state needs a resolved position. A beam that is not live is only padding.
 
-        log_probabilities: [beams, 4, codes].
+        states: [batch, beams, 4]. log_probabilities: [batch, beams, 4, codes].
         """
         flat = np.ascontiguousarray(log_probabilities).reshape(-1, POSITIONS * self.codes)
-        states = np.ascontiguousarray(states, np.int64)
-        return Members(*_members(self.sids, self._starts, self._items, states, flat))
+        states = np.ascontiguousarray(states, np.int64).reshape(-1, POSITIONS)
+        index = self._listed_sids, self._starts, self._items
+        *members, sizes, codes = _feasible(
+            *index, states, flat, is_live, *allowed, scratch(len(self.sids))
+        )
+        shape = is_live.shape
+        return Feasible(
+            Members(*members), sizes.reshape(shape), codes.reshape(*shape, POSITIONS, self.codes)
+        )
 
-    def allowed_members(
-        self, states: Ints, log_probabilities: Floats, beam_scores: Floats, allowed: Restrictions
-    ) -> tuple[Members, Ints]:
-        """`members` for [batch, beams] of states, less what a request doesn't allow, and the sizes
-        of the whole sets. A beam that scores minus infinity is padding, and has no members.
-        """
-        is_live = np.isfinite(beam_scores)
-        members = self.members(states.reshape(-1, POSITIONS), log_probabilities)
-        ends = members.beams.searchsorted(np.arange(is_live.size + 1))
-        by_request = Lists(ends[:: is_live.shape[1]].copy(), members.items, members.scores)
-        scores = only_allowed(by_request, allowed, scratch(len(self.sids))).scores
-        kept = (scores > -np.inf) & is_live.ravel()[members.beams]
-        return members.select(kept), np.diff(ends).reshape(is_live.shape)
-
-    def codes_of(self, members: Members, beams: int) -> Bools:
-        """[beams, 4, codes]: the codes that at least one of a beam's members has."""
-        return _codes_of(self.sids, members.beams, members.items, beams, self.codes)
+    def members(self, states: Ints, log_probabilities: Floats) -> Members:
+        """Of states [beams, 4], with every item allowed."""
+        is_live = np.ones((1, len(states)), np.bool_)
+        return self.of(states, log_probabilities, is_live, Restrictions.of([EVERYTHING])).members
 
     def open_codes(self, allowed: Restrictions) -> Bools:
         """[queries, 4, codes]: the codes that at least one allowed item has."""
@@ -86,32 +94,62 @@ class FeasibleSets:
 
 
 @compiled
-def _members(
-    sids: Sids, starts: Int64s, listed: Int32s, states: Int64Matrix, log_probabilities: Matrix
-) -> tuple[Ints, Ints, Floats]:
-    """Reads only the list of each state's rarest resolved code."""
-    codes, room = (len(starts) - 1) // POSITIONS, 0
-    rarest = np.empty(len(states), np.int64)
+def _rarest_codes(starts: Int64s, states: Int64Matrix) -> Ints:
+    """For each state, the shortest of its resolved codes' lists."""
+    codes, rarest = (len(starts) - 1) // POSITIONS, np.empty(len(states), np.int64)
     for beam, state in enumerate(states):
-        fewest = len(sids) + 1
+        fewest = starts[-1] + 1
         for position, code in enumerate(state):
             token = position * codes + code
             if code != MASK and starts[token + 1] - starts[token] < fewest:
                 rarest[beam], fewest = token, starts[token + 1] - starts[token]
-        room += fewest
+    return rarest
+
+
+@compiled
+def _feasible(
+    sids: Sids,
+    starts: Int64s,
+    listed: Int32s,
+    states: Int64Matrix,
+    log_probabilities: Matrix,
+    is_live: Masks,
+    offsets: Int64s,
+    excluded: Int64s,
+    masks: Masks,
+    rows: Int64s,
+    is_excluded: Scratch,
+) -> tuple[Ints, Ints, Floats, Ints, Bools]:
+    """Reads only the list of each state's rarest resolved code. `sids` are those of `listed`."""
+    codes, width = (len(starts) - 1) // POSITIONS, is_live.shape[1]
+    rarest, room = _rarest_codes(starts, states), 0
+    for token in rarest:
+        room += starts[token + 1] - starts[token]
     beams, items, end = np.empty(room, np.int64), np.empty(room, np.int64), 0
-    scores = np.empty(room, np.float32)
-    for beam, state in enumerate(states):
-        for item in listed[starts[rarest[beam]] : starts[rarest[beam] + 1]]:
-            score, agrees = np.float32(0), True
-            for position in range(POSITIONS):
-                if state[position] == MASK:
-                    score += log_probabilities[beam, position * codes + sids[item, position]]
-                else:
-                    agrees &= state[position] == sids[item, position]
-            beams[end], items[end], scores[end] = beam, item, score
-            end += agrees
-    return beams[:end], items[:end], scores[:end]
+    scores, sizes = np.empty(room, np.float32), np.zeros(len(states), np.int64)
+    found = np.zeros(log_probabilities.shape, np.bool_)
+    for query, row in enumerate(rows):
+        own = excluded[offsets[query] : offsets[query + 1]]
+        for item in own:
+            is_excluded[item] = 1
+        for beam in range(query * width, (query + 1) * width):
+            state, live = states[beam], is_live[query, beam - query * width]
+            for at in range(starts[rarest[beam]], starts[rarest[beam] + 1]):
+                item, agrees = listed[at], True
+                for position in range(POSITIONS):
+                    agrees &= state[position] == MASK or state[position] == sids[at, position]
+                sizes[beam] += agrees
+                if agrees and live and not is_excluded[item] and (row < 0 or masks[row, item]):
+                    beams[end], items[end], scores[end] = beam, item, 0
+                    for position in range(POSITIONS):
+                        if state[position] == MASK:
+                            token = position * codes + sids[at, position]
+                            scores[end] += log_probabilities[beam, token]
+                            found[beam, token] = True
+                    end += 1
+        for item in own:
+            is_excluded[item] = 0
+    return beams[:end], items[:end], scores[:end], sizes, found
 
 
 @compiled
@@ -137,15 +175,6 @@ def _open_codes(
                     break
         for item in own:
             is_excluded[item] = 0
-    return found
-
-
-@compiled
-def _codes_of(sids: Sids, beams: Int64s, items: Int64s, count: int, codes: int) -> Bools:
-    found = np.zeros((count, POSITIONS, codes), np.bool_)
-    for at, item in enumerate(items):
-        for position in range(POSITIONS):
-            found[beams[at], position, sids[item, position]] = True
     return found
 
 

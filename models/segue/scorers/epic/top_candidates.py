@@ -34,34 +34,45 @@ class TopCandidates:
 
     def __init__(self, sids: Ints, codes: int) -> None:
         self._sids, self._codes, self._items = sids, codes, np.arange(len(sids))
-        pairs = (sids[:, at] * np.int32(codes) + sids[:, at + 1] for at in (0, 2))
-        self._lists = [_Lists(own, codes**2) for own in pairs] if len(sids) >= codes**2 else []
+        self._halves = [_Half(sids, at, codes) for at in (0, 2)] if len(sids) >= codes**2 else []
 
     def top(self, log_probabilities: Floats, k: int, allowed: Allowed) -> Ranked:
         counts, width = np.array([k]), FIRST_CODES
-        while self._lists and width < self._codes:
+        while self._halves and width < self._codes:
             likely = log_probabilities.argpartition(-width)[:, -width:]
-            halves = likely[::2, :, None] * self._codes + likely[1::2, None]
-            items = np.concatenate(list(map(_Lists.under, self._lists, halves.reshape(2, -1))))
-            items.sort()
-            items = items[(np.diff(items, prepend=-1) > 0) & allowed.keeps(items)]
-            if len(items) >= SPARE * k:
-                scores = all_masked_scores(log_probabilities, self._sids, items)
-                return best_of_lists(
-                    Lists(np.array([0, len(items)]), items, scores), counts
-                ).ranked()[0]
+            found = [half.read(likely, log_probabilities) for half in self._halves]
+            items, scores = map(np.concatenate, zip(*found, strict=True))
+            kept = allowed.keeps(items)
+            # An item can be in both halves, and so be here twice.
+            if np.count_nonzero(kept) >= 2 * SPARE * k:
+                return _best_distinct(items[kept], scores[kept], k)
             width *= GROWTH
         scores = all_masked_scores(log_probabilities, self._sids, self._items)
         best = best_of_catalog(scores[None], counts, Restrictions.of([allowed]))
         return best_of_lists(best, counts).ranked()[0]
 
 
-class _Lists:
-    def __init__(self, keys: Ints, size: int) -> None:
+def _best_distinct(items: Ints, scores: Floats, k: int) -> Ranked:
+    best = scores.argpartition(-2 * k)[-2 * k :]
+    distinct, first = np.unique(items[best], return_index=True)
+    lists = Lists(np.array([0, len(distinct)]), distinct, scores[best[first]])
+    return best_of_lists(lists, np.array([k])).ranked()[0]
+
+
+class _Half:
+    """Items and their semantic IDs, listed by the codes at `position` and at the next one."""
+
+    def __init__(self, sids: Ints, position: int, codes: int) -> None:
+        self._position, self._codes = position, codes
+        keys = sids[:, position] * np.int32(codes) + sids[:, position + 1]
         # NumPy sorts 16-bit numbers by radix, which is several times quicker.
-        self._items = keys.astype(np.min_scalar_type(size - 1)).argsort(kind="stable")
-        self._counts = np.bincount(keys, minlength=size)
+        self._items = keys.astype(np.min_scalar_type(codes**2 - 1)).argsort(kind="stable")
+        self._sids = sids.take(self._items, axis=0)
+        self._counts = np.bincount(keys, minlength=codes**2)
         self._starts = self._counts.cumsum() - self._counts
 
-    def under(self, keys: Ints) -> Ints:
-        return self._items[ranges(self._starts[keys], self._counts[keys])]
+    def read(self, likely: Ints, log_probabilities: Floats) -> tuple[Ints, Floats]:
+        """The items that have one of `likely` [4, width] at both positions, and their G."""
+        keys = (likely[self._position, :, None] * self._codes + likely[self._position + 1]).ravel()
+        rows = ranges(self._starts[keys], self._counts[keys])
+        return self._items[rows], all_masked_scores(log_probabilities, self._sids, rows)

@@ -27,6 +27,25 @@ def test_feasible_set_equals_a_scan_of_the_catalog(sids, states, most):
         assert set(support.items[support.beams == beam]) == set(sorted(scan, key=scan.get)[-most:])
 
 
+@given(st.lists(state, min_size=4, max_size=4), st.lists(st.integers(0, 39), max_size=30))
+def test_rules_and_padding_narrow_the_members_and_their_codes_but_not_the_sizes(
+    sids, states, excluded
+):
+    states, is_live = np.reshape(states, (2, 2, 4)), np.array([[True, False], [True, True]])
+    rules = [Allowed(np.array(excluded, int)), Allowed(np.arange(2), np.arange(40) % 3 > 0)]
+    members, sizes, codes = FeasibleSets(sids, 4).of(
+        states, np.zeros((2, 2, 4, 4), np.float32), is_live, Restrictions.of(rules)
+    )
+    for beam, at in enumerate(np.ndindex(2, 2)):
+        is_open = states[at] == MASK
+        fits = (is_open | (sids == states[at])).all(axis=1)
+        kept = np.flatnonzero(fits & rules[at[0]].as_mask(40) & is_live[at])
+        assert sizes[at] == fits.sum()
+        assert members.items[members.beams == beam].tolist() == kept.tolist()
+        expected = [[is_open[h] and code in sids[kept, h] for code in range(4)] for h in range(4)]
+        assert codes[at].tolist() == expected
+
+
 @given(st.lists(st.integers(0, 39), max_size=150), st.booleans())
 def test_open_codes_are_those_of_the_allowed_items(sids, excluded, masked):
     mask = np.arange(40) % 9 == 0 if masked else None
