@@ -76,12 +76,14 @@ def test_a_time_limit_fits_the_whole_learning_rate_cycle_into_it(run):
     assert rates[-1] < 1e-5
 
 
-@pytest.mark.parametrize(("deadline", "warned"), [(0, ["stage 1 of its 500 steps"]), (100, [])])
-def test_a_stage_that_a_time_limit_starves_is_named(run, deadline, warned):
+@pytest.mark.parametrize(
+    ("deadline", "warm", "warned"),
+    [(0, None, ["stage 1 of its 500 steps"]), (100, None, []), (0, "a live version", [])],
+)
+def test_a_stage_that_a_time_limit_starves_is_named(run, deadline, warm, warned):
     weights = []
-    descend(
-        replace(run, clock=lambda: float(len(weights)), deadline=deadline), lambda: None, weights
-    )
+    timed = replace(run, clock=lambda: float(len(weights)), deadline=deadline, warm=warm)
+    descend(timed, lambda: None, weights)
     assert re.findall(r"stage .* steps", " ".join(run.reporter.warnings)) == warned
 
 

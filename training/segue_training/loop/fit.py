@@ -163,7 +163,8 @@ def _copy(module: nn.Module) -> dict[str, Tensor]:
 def _warn_if_starved(stage: str, state: _State, plan: Plan, run: Run) -> None:
     steps = sum(int(epoch["examples"] or 0) for epoch in state.curve) // plan.batch_size
     planned = plan.epochs * plan.steps_per_epoch
-    if run.deadline < math.inf and state.progress == 1 and steps < STARVED * planned:
+    is_cut_short = run.deadline < math.inf and state.progress == 1 and steps < STARVED * planned
+    if is_cut_short and not run.warm:  # A warm start begins with a model that is useful already.
         run.reporter.warn(
             f"--max-minutes left {stage} {steps:,} of its {planned:,} steps, so it may be too weak "
             "to be useful. Check its validation figure, and allow more time or train fewer models."
