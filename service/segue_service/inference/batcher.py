@@ -187,7 +187,7 @@ class Batcher:
         if self._waiting and not self._is_scheduled:
             self._is_scheduled = True
             loop = asyncio.get_running_loop()
-            loop.call_soon(loop.call_soon, self._turn)
+            loop.call_soon(lambda: loop.call_soon(self._turn))
 
     def _take(self, key: LaneKey) -> list[_Entry]:
         """A turn's worth of a lane's jobs, all for one version."""

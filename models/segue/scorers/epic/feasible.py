@@ -73,14 +73,12 @@ class FeasibleSets:
         """
         flat = np.ascontiguousarray(log_probabilities).reshape(-1, POSITIONS * self.codes)
         states = np.ascontiguousarray(states, np.int64).reshape(-1, POSITIONS)
-        index = self._listed_sids, self._starts, self._items
-        *members, sizes, codes = _feasible(
-            *index, states, flat, is_live, *allowed, scratch(len(self.sids))
+        zeros = scratch(len(self.sids))
+        beams, items, scores, sizes, codes = _feasible(
+            self._listed_sids, self._starts, self._items, states, flat, is_live, *allowed, zeros
         )
-        shape = is_live.shape
-        return Feasible(
-            Members(*members), sizes.reshape(shape), codes.reshape(*shape, POSITIONS, self.codes)
-        )
+        codes = codes.reshape(*is_live.shape, POSITIONS, self.codes)
+        return Feasible(Members(beams, items, scores), sizes.reshape(is_live.shape), codes)
 
     def members(self, states: Ints, log_probabilities: Floats) -> Members:
         """Of states [beams, 4], with every item allowed."""
