@@ -101,6 +101,10 @@ def _without_middleware(app: FastAPI) -> ASGIApp:
         if scope.get("path") != recommend.path or scope["method"] != "POST":
             return await app(scope, receive, send)
         scope["app"], scope[SEND_WHOLE] = app, partial(send_whole, send)
-        return await recommend.handle(scope, receive, send)
+        try:
+            return await recommend.handle(scope, receive, send)
+        finally:
+            # `send` refers to the scope, and collecting such circles would pause the worker.
+            del scope[SEND_WHOLE]
 
     return app if app.user_middleware else dispatch

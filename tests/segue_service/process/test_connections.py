@@ -177,3 +177,16 @@ def test_short_of_descriptors_it_says_so_and_still_answers_and_reloads(
         worker.rlimit(resource.RLIMIT_NOFILE, limits)
     assert tight.logs("failed to load") == []
     assert tight.metric("segue_reloads_total", result="failed") == 0
+
+
+def test_a_request_leaves_nothing_for_the_garbage_collector_to_pause_over(bundle, items):
+    naming_garbage = (
+        "import gc; from segue_service.process import worker; "
+        "worker.GC_OBJECTS = 100; gc.set_debug(gc.DEBUG_COLLECTABLE); "
+    )
+    with serving(bundle, segue=[*SEGUE[:-1], naming_garbage + SEGUE[-1]]) as server:
+        for _ in range(200):
+            server.http.post("/recommend", json={"history": items[:2]}).raise_for_status()
+        garbage = server.log_file.read_text()
+    assert "gc: collectable" in garbage
+    assert garbage.count("<RequestResponseCycle") < 10
