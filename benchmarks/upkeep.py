@@ -61,6 +61,7 @@ def cold(events, items, work, flags):
 
 
 def warm(events, items, work, flags):
+    flags = [*flags, "--holdout", "sample"]  # A cut by time would differ between the two runs.
     times = pl.col("timestamp").cast(pl.Int64)
     events.filter(times <= times.max() - MONTH).write_csv(work / "old.csv")
     events.write_csv(work / "all.csv")
