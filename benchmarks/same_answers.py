@@ -10,6 +10,8 @@ import sys
 
 from load import arguments, read_histories
 
+from segue.bundle.opening import Bundle
+
 ANSWER = """
 import json, sys
 from segue import Recommender
@@ -33,7 +35,8 @@ def main():
     parser.add_argument("--against", required=True, help="the other release's Python")
     options = parser.parse_args()
     histories = list(read_histories(options.bundle, options.log).values())[:2_000]
-    given = json.dumps([histories, KEYS])
+    keys = [key for key in KEYS if key[0] in Bundle(options.bundle).peek().manifest.models]
+    given = json.dumps([histories, keys])
     theirs_environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     ours, theirs = (
         json.loads(
@@ -43,7 +46,7 @@ def main():
         )
         for python, environment in ((sys.executable, None), (options.against, theirs_environment))
     )
-    for key, our_lists, their_lists in zip(KEYS, ours, theirs, strict=True):
+    for key, our_lists, their_lists in zip(keys, ours, theirs, strict=True):
         moved = [
             [abs(a[1] - b[1]) for a, b in zip(one, other, strict=True) if a[0] != b[0]]
             for one, other in zip(our_lists, their_lists, strict=True)
