@@ -12,10 +12,11 @@ from segue import Recommender
 from segue.bundle.manifest import FORMAT_VERSION
 
 FIXTURES = Path(__file__).parents[2] / "fixtures" / "bundles"
-SEARCHED_FILE = {"": "items.*.*", "-cells": "*.faiss", "-partner": "items.npy"}
-"""Though tiny, each format's bundles hold what catalogs of each size are searched with:
-an int8 copy of the item table, an inverted file, or the table alone.
-"""
+SEARCHED_FILES = {
+    1: {"": "*.codes.npy", "-cells": "*.faiss", "-partner": "items.npy"},
+    2: {"": "*.int8.onnx", "-cells": "*.faiss", "-partner": "items.npy"},
+}
+"""Though tiny, each format's bundles hold what catalogs of each size are searched with."""
 
 
 def assert_contains(found, stored):
@@ -31,11 +32,11 @@ def assert_contains(found, stored):
 
 
 @pytest.mark.parametrize("runtime", ["onnx", "torch"])
-@pytest.mark.parametrize("kind", SEARCHED_FILE)
+@pytest.mark.parametrize("kind", SEARCHED_FILES[FORMAT_VERSION])
 @pytest.mark.parametrize("number", range(1, FORMAT_VERSION + 1))
 def test_a_bundle_of_each_format_goes_on_giving_its_answers(number, kind, runtime):
     folder = FIXTURES / f"format-{number}{kind}"
-    assert list(folder.rglob(SEARCHED_FILE[kind]))
+    assert list(folder.rglob(SEARCHED_FILES[number][kind]))
     recommender = Recommender.load(folder, runtime=runtime)
     assert recommender.manifest.format_version == number
     cases = [json.loads(line) for line in (folder / "answers.jsonl").read_text().splitlines()]

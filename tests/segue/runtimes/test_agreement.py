@@ -34,11 +34,10 @@ def alike(ours, theirs):
     )
 
 
-def assert_same(found, expected):
-    """Rounding can tip which item is the last in EPIC's support, so one list in 20 may differ."""
+def assert_same(found, expected, may_differ=0):
     assert len(found) == len(expected) > 0
     differing = [pair for pair in zip(found, expected, strict=True) if not alike(*pair)]
-    assert len(differing) <= len(found) // 20, differing
+    assert len(differing) <= may_differ, differing
 
 
 @pytest.mark.parametrize("lengths", [[1], [90], [1, 2, 3, 4, 5, 11, 12, 13, 17, 60], [3] * 20])
@@ -49,6 +48,8 @@ def test_every_choice_ranks_alike(recommender, other, lengths):
         assert_same(
             other.recommend_batch(histories, model=model, mode=mode),
             recommender.recommend_batch(histories, model=model, mode=mode),
+            # Rounding can tip which item is the last in EPIC's support.
+            may_differ=len(histories) // 20 if model == "epic" else 0,
         )
 
 
