@@ -35,7 +35,8 @@ def main():
     parser.add_argument("--against", required=True, help="the other release's Python")
     options = parser.parse_args()
     histories = list(read_histories(options.bundle, options.log).values())[:2_000]
-    keys = [key for key in KEYS if key[0] in Bundle(options.bundle).peek().manifest.models]
+    models = Bundle(options.bundle).peek().manifest.models
+    keys = [(model, mode) for model, mode in KEYS if model in models]
     given = json.dumps([histories, keys])
     theirs_environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     ours, theirs = (
