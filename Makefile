@@ -30,7 +30,6 @@ programs:
 
 reference: .venv/dev-installed
 	$(BIN)/python docs/write_reference.py > docs/reference.md
-	$(BIN)/python tests/support/surface.py tests/snapshots
 
 # Keeps the versions already there, unless given UPGRADE='--upgrade-package NAME' or --upgrade.
 constraints: $(BIN)/uv

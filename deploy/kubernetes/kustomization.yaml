@@ -7,5 +7,5 @@ resources:
   - training.yaml
 # Set newName to where you pushed the Dockerfile's cpu and train targets.
 images:
-  - {name: segue-cpu, newName: registry.example/segue-cpu, newTag: 0.2.0}
-  - {name: segue-train, newName: registry.example/segue-train, newTag: 0.2.0}
+  - {name: segue-cpu, newName: registry.example/segue-cpu, newTag: 0.3.0}
+  - {name: segue-train, newName: registry.example/segue-train, newTag: 0.3.0}
