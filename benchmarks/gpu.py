@@ -27,8 +27,8 @@ from segue.data.event_log import EventLog
 from segue.data.history import History
 from segue.errors import InputError, SegueError
 from segue.ranking.loading import open_runtime
-from segue.ranking.models import load_graphs
-from segue.ranking.registry import ScorerRegistry
+from segue.ranking.model_choice import LoadedModels
+from segue.ranking.model_kinds import load_graphs
 from segue.runtimes import Graph, Runtime
 from segue.runtimes.devices import Device
 from segue.runtimes.modules import TorchGraph
@@ -134,7 +134,7 @@ def check(version: Version, device: str, name: str, folder: str) -> bool:
         runtime = ProfiledRuntime(version, Device.parse(device), folder)
     else:
         runtime = load(version, device, name)
-    ours, on_cpu = ScorerRegistry(version, runtime), ScorerRegistry(version, open_runtime(version))
+    ours, on_cpu = LoadedModels(version, runtime), LoadedModels(version, open_runtime(version))
     agreeing = {}
     for key, scorer in ours.scorers.items():
         answers = scorer.rank(queries[:1]) + scorer.rank(queries[1:])
@@ -176,7 +176,7 @@ def measure(
     gc.collect()
     torch.cuda.empty_cache()
     before, queries = used_mb(device), made_up_queries(version)
-    registry = ScorerRegistry(version, load(version, device, name))
+    registry = LoadedModels(version, load(version, device, name))
     for model_key, batch in itertools.product(registry.model_keys, BATCHES):
         if model_key.model not in ("isdsrec", "epic", "blend"):
             continue  # The simple rules never leave the host.

@@ -32,7 +32,7 @@ from load import (
 from matplotlib.figure import Figure
 from wrk import wrk
 
-from segue.ranking.registry import ModelKey
+from segue.ranking.model_choice import ModelKey
 
 HERE = Path(__file__).parent
 SHARES = (0.25, 0.5, 0.75, 0.9)

@@ -17,7 +17,7 @@ from load import arguments, read_histories
 
 from segue import Recommender
 from segue.bundle.opening import Bundle
-from segue.ranking.registry import ModelKey
+from segue.ranking.model_choice import ModelKey
 from segue.runtimes.onnx import OnnxRuntime
 from segue_service.inference.request import RecommendRequest
 

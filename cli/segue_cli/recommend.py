@@ -102,7 +102,7 @@ def _read_event(text: str, catalog: "Catalog") -> dict[str, Any]:
 
 
 def _print_table(answer: "Recommendation", catalog: "Catalog") -> None:
-    from segue.ranking.registry import ModelKey
+    from segue.ranking.model_choice import ModelKey
 
     if answer.unknown_items:
         warn(f"Not in the catalog, so skipped: {listed(answer.unknown_items)}")

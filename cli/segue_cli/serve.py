@@ -9,7 +9,8 @@ import typer
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from segue_service.options import AccessOptions, JournalOptions, ServerOptions, StoreOptions
+from segue_service.options import AccessOptions, JournalOptions, ServerOptions
+from segue_service.store_options import StoreOptions
 
 Command = Callable[..., None]
 commands = typer.Typer()

@@ -2,31 +2,9 @@
 
 from pathlib import Path
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr
+from pydantic import BaseModel, Field, SecretStr
 
-from segue.ranking.entries import MAX_HISTORY
-
-
-class StoreOptions(BaseModel):
-    """Where histories are kept, and for how long."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
-
-    redis_url: SecretStr | None = Field(
-        default=None, description="Keep histories in this Redis, and not in SQLite."
-    )
-    redis_prefix: str = Field(
-        default="segue", min_length=1, description="What every Redis key starts with."
-    )
-    state_dir: Path | None = Field(
-        default=None, description="SQLite's folder. Default: one in your data folder for each DIR."
-    )
-    history_length: int = Field(
-        default=1_000, ge=1, le=MAX_HISTORY, description="The most events kept for one user."
-    )
-    history_days: float = Field(
-        default=90, gt=0, le=36_500, description="A history expires this long after it last grew."
-    )
+from segue_service.store_options import StoreOptions
 
 
 class JournalOptions(BaseModel):

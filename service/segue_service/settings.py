@@ -8,7 +8,8 @@ from pydantic import SecretStr, ValidationError, field_validator, model_validato
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from segue.errors import InputError, describe
-from segue_service.options import AccessOptions, JournalOptions, ServerOptions, StoreOptions
+from segue_service.options import AccessOptions, JournalOptions, ServerOptions
+from segue_service.store_options import StoreOptions
 
 
 class StoreSettings(BaseSettings, StoreOptions):

@@ -11,7 +11,7 @@ from polars.datatypes import DataTypeClass
 from segue.arrays import Bools
 from segue.data.catalog import Catalog
 from segue.errors import RequestError
-from segue.ranking.request import Condition, Value
+from segue.ranking.conditions import Condition, Value
 
 CACHE_BYTES = 32 << 20
 LONGEST_CACHED = 8_192

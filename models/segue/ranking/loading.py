@@ -2,7 +2,7 @@
 
 from segue.bundle.opening import Version
 from segue.errors import InputError, needs_extra
-from segue.ranking.models import load_graphs
+from segue.ranking.model_kinds import load_graphs
 from segue.runtimes import Runtime
 from segue.runtimes.devices import Device
 

@@ -17,8 +17,8 @@ from pydantic import ValidationError
 from segue.bundle.opening import RETIRED, Bundle, Version
 from segue.errors import InputError, RequestError, describe
 from segue.ranking.loading import open_runtime
+from segue.ranking.model_choice import POPULAR, LoadedModels, ModelKey
 from segue.ranking.recommendation import Recommendation, ScoredItem
-from segue.ranking.registry import POPULAR, ModelKey, ScorerRegistry
 from segue.ranking.request import DEFAULT_K, Request, Rules, SimilarRequest
 from segue.ranking.resolve import Job, Plan, Resolver
 from segue.ranking.rules import RuleEngine
@@ -43,7 +43,7 @@ class Recommender:
         self.manifest = version.manifest
         self.catalog = version.catalog()
         self.runtime = runtime
-        self.registry = ScorerRegistry(version, runtime)
+        self.registry = LoadedModels(version, runtime)
         self.resolver = Resolver(version, self.catalog, self.registry)
         self.slots = Slots()
         self._rules = RuleEngine(self.catalog)

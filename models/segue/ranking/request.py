@@ -1,26 +1,23 @@
 """What a caller may ask for. Python, the command line and HTTP share these checks."""
 
 import hashlib
-import math
 from functools import cached_property
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from pydantic import (
     AfterValidator,
     BaseModel,
-    BeforeValidator,
     ConfigDict,
     Field,
-    PlainValidator,
     StrictBool,
     StrictInt,
     model_validator,
 )
 
+from segue.ranking.conditions import MAX_ID_LIST, Bound, Filter
 from segue.ranking.entries import Entries, EventType, Id, Text, Timestamp
 
 MAX_K = 500
-MAX_ID_LIST = 10_000
 MAX_COLUMNS = 32
 MAX_CART = 200
 MAX_BOOSTS = 16
@@ -32,51 +29,6 @@ class _DefaultK(int):
 
 
 DEFAULT_K = _DefaultK(10)
-
-Value = str | bool | float
-
-
-def _plain_value(value: object) -> Any:
-    if isinstance(value, str) or (isinstance(value, int) and abs(value) < 2**63):
-        return value
-    if isinstance(value, float) and math.isfinite(value):
-        return value
-    raise ValueError("must be text, a finite number, true or false")
-
-
-Values = Annotated[
-    list[Annotated[Value, PlainValidator(_plain_value, json_schema_input_type=Value)]],
-    Field(max_length=MAX_ID_LIST),
-]
-Bound = Annotated[float, Field(strict=True, allow_inf_nan=False)]
-
-
-class Condition(BaseModel):
-    """What one column's value must satisfy. A list column matches on any member."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-    one_of: Values | None = Field(None, alias="in")
-    not_in: Values | None = None
-    lt: Bound | None = None
-    lte: Bound | None = None
-    gt: Bound | None = None
-    gte: Bound | None = None
-
-
-def _shorthand_as_condition(value: object) -> object:
-    if isinstance(value, dict | Condition):
-        return value
-    return {"in": value if isinstance(value, list) else [value]}
-
-
-Filter = dict[
-    Text,
-    Annotated[
-        Condition,
-        BeforeValidator(_shorthand_as_condition, json_schema_input_type=Condition | Values | Value),
-    ],
-]
 
 
 class Boost(BaseModel):

@@ -19,7 +19,7 @@ from segue.errors import RequestError
 from segue.ranking.boosts import Boosts, Factor
 from segue.ranking.entries import Event
 from segue.ranking.filters import Filters
-from segue.ranking.registry import POPULAR, SIMILAR, ModelKey, ScorerRegistry
+from segue.ranking.model_choice import POPULAR, SIMILAR, LoadedModels, ModelKey
 from segue.ranking.request import Boost, Request, Rules, SeenItems, SimilarRequest
 from segue.ranking.slots import Slot
 from segue.search.query import NO_ITEMS, Allowed, Query
@@ -64,7 +64,7 @@ class Job:
 
 
 class Resolver:
-    def __init__(self, version: Version, catalog: Catalog, registry: ScorerRegistry) -> None:
+    def __init__(self, version: Version, catalog: Catalog, registry: LoadedModels) -> None:
         self._manifest, self._catalog, self._registry = version.manifest, catalog, registry
         self._filters = Filters(catalog)
         self._type_codes = {name: code for code, name in enumerate(self._manifest.event_types, 1)}

@@ -6,8 +6,16 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 import numpy as np
 
 from segue.arrays import Bools, Floats, Ints, owners
-from segue.compiled import Float32s, Int64Matrix, Int64s, Matrix, Scratch, compiled, scratch
 from segue.data.history import History, Timeline
+from segue.kernels.compiling import (
+    Float32s,
+    Int64Matrix,
+    Int64s,
+    Matrix,
+    Scratch,
+    compiled,
+    scratch,
+)
 from segue.search.lists import Lists, flatten
 from segue.search.query import Query
 from segue.search.selection import Restrictions, best_of_lists, only_allowed

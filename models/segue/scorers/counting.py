@@ -7,7 +7,7 @@ import numpy as np
 
 from segue.arrays import Floats, Ints, ranges
 from segue.bundle.opening import Version
-from segue.compiled import Int64s, compiled
+from segue.kernels.compiling import Int64s, compiled
 from segue.scorers.batch import Batch
 from segue.scorers.popular import PopularScorer
 from segue.search.lists import Lists

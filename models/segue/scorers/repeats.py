@@ -7,9 +7,9 @@ import numpy as np
 
 from segue.arrays import Floats, Ints
 from segue.bundle.opening import Version
-from segue.compiled import Float64s, Int64s, Scratch, compilable, compiled
 from segue.data import visits
 from segue.data.visits import DAY
+from segue.kernels.compiling import Float64s, Int64s, Scratch, compilable, compiled
 from segue.runtimes import Runtime
 from segue.scorers import popular
 from segue.scorers.batch import Batch, Tally

@@ -6,7 +6,7 @@ import numpy as np
 
 from segue.arrays import Floats, Ints
 from segue.bundle.opening import Version
-from segue.compiled import Float32s, Float64s, Int32s, Int64s, Matrix, Scratch, compiled
+from segue.kernels.compiling import Float32s, Float64s, Int32s, Int64s, Matrix, Scratch, compiled
 from segue.runtimes import Runtime
 from segue.scorers import popular
 from segue.scorers.batch import Batch, Tally

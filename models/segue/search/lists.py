@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from segue.arrays import Floats, Ints, rows_of
-from segue.compiled import Int64s, Matrix, compiled
+from segue.kernels.compiling import Int64s, Matrix, compiled
 from segue.search.query import Ranked
 
 NO_SCORES = np.zeros(0, np.float32)

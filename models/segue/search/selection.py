@@ -11,7 +11,7 @@ import numpy as np
 from numba import types
 
 from segue.arrays import Bools, Floats, Ints
-from segue.compiled import Float32s, Int64s, Scratch, array, compilable, compiled
+from segue.kernels.compiling import Float32s, Int64s, Scratch, array, compilable, compiled
 from segue.search.lists import Lists, flatten
 from segue.search.query import Allowed
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from segue.errors import InputError
-from segue.ranking.registry import ModelKey
+from segue.ranking.model_choice import ModelKey
 from segue_service.batch.output import Output
 from segue_service.batch.task import Batch, BatchResult
 from segue_service.batch.users import Users

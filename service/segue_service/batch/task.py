@@ -11,8 +11,8 @@ import numpy as np
 
 from segue.arrays import Array, Ints, owners, ranges
 from segue.data.history import History
+from segue.ranking.model_choice import ModelKey
 from segue.ranking.recommender import Recommender
-from segue.ranking.registry import ModelKey
 from segue.ranking.request import Request
 from segue.ranking.slots import Slot
 from segue.search.query import NO_ITEMS

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from time import perf_counter, thread_time
 from typing import NamedTuple
 
-from segue.ranking.registry import ModelKey
+from segue.ranking.model_choice import ModelKey
 from segue.ranking.resolve import Job
 from segue_service.errors import Failure, caller_left, deadline_exceeded, overloaded
 from segue_service.inference.engine import Answer, Engine

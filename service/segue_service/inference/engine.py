@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from time import perf_counter
 
 from segue.errors import BundleError, InputError, RequestError
+from segue.ranking.model_choice import ModelKey
 from segue.ranking.recommendation import Recommendation
 from segue.ranking.recommender import Recommender
-from segue.ranking.registry import ModelKey
 from segue.ranking.request import Request, SimilarRequest
 from segue.ranking.resolve import Job
 from segue_service.settings import ServeSettings

@@ -19,7 +19,7 @@ from typing import NamedTuple
 from segue.bundle.opening import Bundle
 from segue.data.visits import Question
 from segue.errors import BundleError, InputError, SegueError
-from segue.ranking.registry import POPULAR
+from segue.ranking.model_choice import POPULAR
 from segue_service.inference.engine import Engine
 from segue_service.inference.slots import SlotsFile
 from segue_service.settings import ServeSettings

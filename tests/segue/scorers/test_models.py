@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from segue.ranking.models import MODELS
+from segue.ranking.model_kinds import MODELS
 
 CHOICES = [
     ("popular", None),

@@ -4,7 +4,7 @@ import pytest
 from segue import Recommender
 from segue.bundle.opening import Bundle
 from segue.ranking.loading import open_runtime
-from segue.ranking.models import load_graphs
+from segue.ranking.model_kinds import load_graphs
 from segue.readers.events import read_log
 from segue.readers.items import read_items
 from segue.scorers.epic.config import MASK

@@ -16,8 +16,8 @@ from segue.data.catalog import Catalog
 from segue.data.event_log import EventLog
 from segue.errors import InputError
 from segue.ranking.loading import open_runtime
+from segue.ranking.model_choice import LoadedModels, ModelKey
 from segue.ranking.recommender import Recommender
-from segue.ranking.registry import ModelKey, ScorerRegistry
 from segue.ranking.slots import Slots
 from segue_training.evaluation import metrics, results
 from segue_training.evaluation.held_out import HeldOut, Part, ask, held_out, is_training_log
@@ -90,7 +90,7 @@ def _load(version: Version, options: Options) -> Recommender:
     return recommender
 
 
-def _chosen(registry: ScorerRegistry, names: Sequence[str]) -> list[ModelKey]:
+def _chosen(registry: LoadedModels, names: Sequence[str]) -> list[ModelKey]:
     for name in names:
         registry.choose(*ModelKey.parse(name))
     wanted = {*names, *RULES}

@@ -9,8 +9,8 @@ from segue.arrays import Ints
 from segue.bundle.manifest import Manifest
 from segue.bundle.opening import Version
 from segue.data.visits import Question
+from segue.ranking.model_choice import ModelKey
 from segue.ranking.recommender import Recommender
-from segue.ranking.registry import ModelKey
 from segue_training.data.cases import Cases
 from segue_training.data.dataset import Dataset
 from segue_training.evaluation import metrics

@@ -6,6 +6,6 @@ computes: add a new name.
 """
 
 from segue.ranking.features import of_counts, of_models, of_user
-from segue.ranking.features.registry import FEATURES, Candidates, FeatureList
+from segue.ranking.features.named import FEATURES, Candidates, FeatureList
 
 __all__ = ["FEATURES", "Candidates", "FeatureList", "of_counts", "of_models", "of_user"]

@@ -6,8 +6,8 @@ import numpy as np
 from numba import types
 
 from segue.arrays import Floats, Ints
-from segue.compiled import Int64s, array, compiled
-from segue.ranking.features.registry import Candidates, features, log1p
+from segue.kernels.compiling import Int64s, array, compiled
+from segue.ranking.features.named import Candidates, features, log1p
 from segue.ranking.signals import TREND_SCALE, Stat
 
 

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from segue.arrays import Floats
-from segue.compiled import Float32s, Int64s, Matrix, compiled
-from segue.ranking.features.registry import Candidates, features, log1p
+from segue.kernels.compiling import Float32s, Int64s, Matrix, compiled
+from segue.ranking.features.named import Candidates, features, log1p
 from segue.ranking.signals import FROM_NETWORK, Stat
 from segue.scorers.batch import Tally
 from segue.scorers.followers import WINDOW, newest

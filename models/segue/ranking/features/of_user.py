@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from segue.arrays import Floats
-from segue.compiled import Float32s, Float64s, Int64s, Matrix, Scratch, compiled
 from segue.data.visits import DAY
-from segue.ranking.features.registry import Candidates, features
+from segue.kernels.compiling import Float32s, Float64s, Int64s, Matrix, Scratch, compiled
+from segue.ranking.features.named import Candidates, features
 from segue.ranking.signals import Stat
 from segue.scorers.batch import Tally
 from segue.scorers.followers import newest

@@ -10,7 +10,16 @@ import numpy as np
 from numba import types
 
 from segue.arrays import Bools, Floats, Ints, owners, places
-from segue.compiled import Int32s, Int64Matrix, Int64s, Matrix, Scratch, array, compiled, scratch
+from segue.kernels.compiling import (
+    Int32s,
+    Int64Matrix,
+    Int64s,
+    Matrix,
+    Scratch,
+    array,
+    compiled,
+    scratch,
+)
 from segue.scorers.epic.config import MASK, POSITIONS
 from segue.search.lists import Lists
 from segue.search.query import EVERYTHING

@@ -3,7 +3,7 @@
 import numpy as np
 
 from segue.arrays import Floats, Ints, ranges
-from segue.compiled import Int64s, Matrix, compiled
+from segue.kernels.compiling import Int64s, Matrix, compiled
 from segue.scorers.epic.config import POSITIONS
 from segue.scorers.epic.feasible import Sids
 from segue.search.lists import Lists

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from segue.arrays import Bools, Floats, Ints
-from segue.compiled import Flags, Float32s, Float64s, Int64s, compiled
 from segue.data.history import similar_lengths
 from segue.data.visits import LONGEST_PAUSE, Question
+from segue.kernels.compiling import Flags, Float32s, Float64s, Int64s, compiled
 from segue.scorers.batch import Batch
 from segue.scorers.isdsrec.config import TrainedIsdsrec
 from segue.search.query import Query

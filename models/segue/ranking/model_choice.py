@@ -5,7 +5,7 @@ from typing import NamedTuple
 from segue.bundle.opening import Version
 from segue.data.visits import Question
 from segue.errors import BundleError, RequestError
-from segue.ranking.models import MODELS, load_scorers
+from segue.ranking.model_kinds import MODELS, load_scorers
 from segue.runtimes import Runtime
 from segue.scorers import similar
 from segue.search.query import Scorer, ScoreScale
@@ -28,7 +28,7 @@ POPULAR = ModelKey("popular", None)
 SIMILAR = ModelKey("similar", None)
 
 
-class ScorerRegistry:
+class LoadedModels:
     def __init__(self, version: Version, runtime: Runtime) -> None:
         self._models = version.manifest.models
         if unknown := self._models.keys() - MODELS.keys():

@@ -2,7 +2,7 @@ import numba
 import numpy as np
 import pytest
 
-from segue.compiled import Int64s, compiled
+from segue.kernels.compiling import Int64s, compiled
 
 
 def total(values: Int64s) -> int:
