@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeVar
 
 import typer
 
-from segue.errors import InputError
 from segue_cli.console import stderr
 
 if TYPE_CHECKING:
     from segue.data.event_log import EventLog
+    from segue_service.stores.client import StoreClient
     from segue_service.stores.store import Store
 
 Result = TypeVar("Result")
@@ -30,6 +30,11 @@ class StoreFlags(NamedTuple):
     state_dir: str | None = None
     redis_url: str | None = None
     redis_prefix: str | None = None
+
+    def client(self, bundle: Path) -> "StoreClient":
+        from segue_service.stores.client import StoreClient
+
+        return StoreClient(bundle, *self)
 
 
 def with_store_flags(command: Callable[..., None]) -> Callable[..., None]:
@@ -55,45 +60,17 @@ def with_store_flags(command: Callable[..., None]) -> Callable[..., None]:
 
 def skip_erased(log: "EventLog", store: StoreFlags, bundle: Path) -> "EventLog":
     """The log without the events of the users that the store has erased."""
-    from segue_service.stores.erasures import without_erased
-
-    kept = use_store(store, bundle, lambda opened: without_erased(opened, log)) or log
+    kept = store.client(bundle).without_erased(log)
     if skipped := len(log.items) - len(kept.items):
         stderr.print(f"Skipped events of erased users: {skipped:,}")
-        if not len(kept.items):
-            raise InputError("Every event of the log is of a user who has been erased.")
     return kept
 
 
 def unavailable_items(store: StoreFlags, bundle: Path) -> list[str]:
-    from segue_service.stores.availability import read_unavailable
-
-    items = use_store(store, bundle, read_unavailable)
-    return [] if items is None else items.to_list()
+    return store.client(bundle).unavailable_items()
 
 
 def use_store(
     store: StoreFlags, bundle: Path, work: Callable[["Store"], Awaitable[Result]]
 ) -> Result | None:
-    """Run `work` on the store. None if no store was named and the bundle has no default one."""
-    import asyncio
-
-    from segue_service.settings import StoreSettings
-    from segue_service.stores import opened_store, state_dir
-    from segue_service.stores.sqlite import FILE
-
-    given = {name: value for name, value in store._asdict().items() if value is not None}
-    settings = StoreSettings(bundle=bundle, **given)
-    if not settings.redis_url and not (state_dir(settings) / FILE).exists():
-        if settings.state_dir:
-            # Opening it would make an empty store, in which nobody has been erased.
-            raise InputError(
-                f"--state-dir {settings.state_dir} holds no store. Give the service's --state-dir."
-            )
-        return None
-
-    async def run() -> Result:
-        async with opened_store(settings) as opened:
-            return await work(opened)
-
-    return asyncio.run(run())
+    return store.client(bundle).run(work)

@@ -37,6 +37,10 @@ async def read_erasures(store: Store) -> dict[str, float]:
     return erased
 
 
+async def last_erasure(store: Store) -> float | None:
+    return max((await read_erasures(store)).values(), default=None)
+
+
 async def without_erased(store: Store, log: EventLog) -> EventLog:
     """Drop the events from before their user's erasure. In a log with no times, all of theirs."""
     erased = await read_erasures(store)

@@ -1,0 +1,75 @@
+"""How commands and Python programs consult the service's store, with no event loop of their own."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from segue.data.event_log import EventLog
+from segue.errors import InputError
+from segue_service.settings import StoreSettings
+from segue_service.stores import opened_store, state_dir
+from segue_service.stores.availability import read_unavailable
+from segue_service.stores.erasures import last_erasure, without_erased
+from segue_service.stores.sqlite import FILE
+from segue_service.stores.store import Result, Store
+
+
+class StoreClient:
+    """The store that `segue serve` would open with these flags and the `SEGUE_*` variables.
+
+    A bundle that has never been served has no store: nobody is erased, and nothing is unavailable.
+    """
+
+    def __init__(
+        self,
+        bundle: str | Path,
+        state_dir: str | Path | None = None,
+        redis_url: str | None = None,
+        redis_prefix: str | None = None,
+    ) -> None:
+        flags = {"state_dir": state_dir, "redis_url": redis_url, "redis_prefix": redis_prefix}
+        given = {name: value for name, value in flags.items() if value is not None}
+        self._settings = StoreSettings(bundle=bundle, **given)
+
+    def without_erased(self, log: EventLog) -> EventLog:
+        """The log without the events from before their user's erasure."""
+        kept = self.run(lambda store: without_erased(store, log))
+        if kept is None:
+            return log
+        if len(log.items) and not len(kept.items):
+            raise InputError("Every event of the log is of a user who has been erased.")
+        return kept
+
+    def last_erasure(self) -> float | None:
+        """When someone was last erased, in Unix seconds. None if nobody ever was."""
+        return self.run(last_erasure)
+
+    def unavailable_items(self) -> list[str]:
+        items = self.run(read_unavailable)
+        return [] if items is None else items.to_list()
+
+    def run(self, work: Callable[[Store], Awaitable[Result]]) -> Result | None:
+        """Run `work` on the store. None if no store was named and the bundle has no default one."""
+        settings = self._settings
+        if not settings.redis_url and not (state_dir(settings) / FILE).exists():
+            if settings.state_dir:
+                # Opening it would make an empty store, in which nobody has been erased.
+                raise InputError(
+                    f"--state-dir {settings.state_dir} holds no store. "
+                    "Give the service's --state-dir."
+                )
+            return None
+
+        async def run() -> Result:
+            async with opened_store(settings) as store:
+                return await work(store)
+
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            pass
+        else:  # As in a notebook, whose own thread can't run a second loop.
+            with ThreadPoolExecutor(1) as thread:
+                return thread.submit(asyncio.run, run()).result()
+        return asyncio.run(run())
