@@ -37,6 +37,8 @@ class EventLog:
 
     These are not among the events, so their users and items may be in neither list of IDs.
     """
+    context: pl.DataFrame | None = None
+    """A row for each event, with a Categorical column for each name in `context_columns`."""
 
     def without_guests(self) -> "EventLog":
         """The log of the users who can be recommended to later."""
@@ -68,6 +70,7 @@ class EventLog:
             items=(items.cumsum(dtype=np.int32) - 1)[self.items[events]],
             times=None if self.times is None else self.times[events],
             types=None if self.types is None else self.types[events],
+            context=None if self.context is None else self.context.filter(events),
             guests=None if self.guests is None else self.guests[users],
             dislikes=None
             if self.dislikes is None

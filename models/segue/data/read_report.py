@@ -35,6 +35,7 @@ class Report:
     """How many of `users` are only a guest's session or order."""
     event_meanings: dict[str, str] = field(default_factory=dict)
     """Every event type in the source, kept or not: interest, ignored or dislike."""
+    rating_scale: tuple[float, float] | None = None
 
     def summary(self) -> dict[str, Any]:
         """Plain JSON. `sample`, the examples and the warnings may quote user IDs."""

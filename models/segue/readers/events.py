@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from segue.data.context import context_value
 from segue.data.event_log import EventLog
 from segue.data.event_types import EventMeanings, event_type_name
 from segue.data.read_report import Report
@@ -13,8 +14,8 @@ from segue.readers.cells.ids import Coded, read_ids
 from segue.readers.cells.times import check_time_options
 from segue.readers.formats.header import WantedColumns
 from segue.readers.options import DEFAULTS, ReadOptions
-from segue.readers.rows.columns import choose_log_columns
-from segue.readers.rows.filters import drop_unusable
+from segue.readers.rows.columns import choose_log_columns, named_column
+from segue.readers.rows.interest import drop_unusable
 from segue.readers.rows.joining import COLUMN_OPTIONS, join_logs, options_for
 from segue.readers.rows.parsed import ParsedRows, duplicates, tie_breaks
 from segue.readers.rows.time_column import choose_time
@@ -60,6 +61,7 @@ def _read_tables(sources: list[Source], options: ReadOptions) -> tuple[list[RawT
             "--query needs a log that is a postgresql:// URL. For a file, use --where."
         )
     named = [getattr(options, option) for option in (*COLUMN_OPTIONS, "title_column")]
+    named += options.context_columns
     given = tuple(filter(None, named + [condition.column for condition in options.conditions]))
     wanted = WantedColumns(
         True, given, options.encoding, options.sheet, options.query, options.item_column
@@ -85,7 +87,7 @@ def _read_events(table: RawTable, options: ReadOptions) -> EventLog:
     users, guest_ids = read_users(columns, seconds, options.guest_ids, warnings)
     items = read_ids(table, chosen["item"], warnings)
     types = _read_types(table, chosen["type"]) if "type" in chosen else None
-    parsed = ParsedRows(users, items, types, seconds, guest_ids)
+    parsed = ParsedRows(users, items, types, seconds, guest_ids, _read_context(table, options))
 
     drops, disliked = drop_unusable(columns, parsed, options)
     rows = parsed.in_order(np.flatnonzero(drops.kept), tie_breaks(columns))
@@ -122,6 +124,20 @@ def _read_events(table: RawTable, options: ReadOptions) -> EventLog:
     )
     dislikes = parsed.to_frame(np.flatnonzero(disliked)) if disliked.any() else None
     return replace(log, titles=titles, dislikes=dislikes, report=report)
+
+
+def _read_context(table: RawTable, options: ReadOptions) -> pl.DataFrame | None:
+    context = {}
+    for name in options.context_columns:
+        is_needed = not options.context_is_optional
+        column = named_column(table, name, "--context-columns") if is_needed else table.find(name)
+        if column and column in table.columns:
+            coded = Coded.of(table.text(column))
+            values = pl.Series([*map(context_value, coded.values), None], dtype=pl.Categorical)
+            context[name] = values.gather(coded.codes)
+        else:
+            context[name] = pl.Series(dtype=pl.Categorical).clear(len(table.frame))
+    return pl.DataFrame(context) if context else None
 
 
 def _read_types(table: RawTable, column: str) -> Coded:

@@ -3,13 +3,19 @@
 import re
 from collections.abc import Iterable, Mapping
 from itertools import combinations
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
-from segue.data.event_types import OPTIONS, Meaning, event_type_name
+from segue.data.context import MOST_CONTEXT_COLUMNS
+from segue.data.event_types import KIND_OPTIONS, OPTIONS, Meaning, event_type_key
 from segue.errors import InputError, describe
 
+if TYPE_CHECKING:
+    from segue.data.read_report import Report
+
+TYPE_OPTIONS = (*OPTIONS, *KIND_OPTIONS)
+"""The options that name event types."""
 _CONDITION = re.compile(r"([^=]+?)(!)?==?(.*)", re.DOTALL)
 
 
@@ -27,7 +33,12 @@ class ReadOptions(BaseModel):
         default=None, description="The log's column of event types, or 'none' to leave it unread."
     )
     rating_column: str | None = Field(
-        default=None, description="The column that --min-rating reads."
+        default=None, description="The log's column of ratings, or 'none' to leave it unread."
+    )
+    context_columns: tuple[str, ...] = Field(
+        default=(),
+        max_length=MOST_CONTEXT_COLUMNS,
+        description="The log's columns that say where an event happened, such as country,device.",
     )
     items_id_column: str | None = Field(default=None, description="The item file's column of IDs.")
     title_column: str | None = Field(
@@ -58,6 +69,24 @@ class ReadOptions(BaseModel):
         description="Event types that are interest whatever their name. 'return' keeps negative "
         "quantities.",
     )
+    conversion_events: tuple[str, ...] = Field(
+        default=(), description="Event types that are purchases, beside the usual names."
+    )
+    refund_events: tuple[str, ...] = Field(
+        default=(),
+        description="Event types that are returns or cancellations, beside the usual names.",
+    )
+    like_events: tuple[str, ...] = Field(
+        default=(), description="Event types that are likes, beside the usual names."
+    )
+    keep_all: bool | None = Field(
+        default=None,
+        description="Count low ratings, cancelled orders and unclicked rows as interest too.",
+    )
+    rating_scale: tuple[float, float] | None = Field(
+        default=None,
+        description="The lowest and highest rating, such as 1 10. Default: as the log shows.",
+    )
     min_rating: float | None = Field(default=None, description="Leave out rows rated below this.")
     date_format: str | None = Field(
         default=None,
@@ -84,11 +113,21 @@ class ReadOptions(BaseModel):
 
     event_meanings: dict[str, Meaning] = Field(default_factory=dict)
     """Not a flag. Training records here what each of its log's event types meant."""
+    context_is_optional: bool = False
+    """Not a flag. A log may lack the context columns that only its bundle names."""
 
-    @field_validator("guest_ids", *OPTIONS, mode="before")
+    @field_validator("guest_ids", "context_columns", *TYPE_OPTIONS, mode="before")
     @classmethod
     def _split_at_commas(cls, names: Any) -> Any:
-        return split_names(names) if isinstance(names, str | list | tuple) else names
+        is_names = isinstance(names, str | list | tuple)
+        return tuple(dict.fromkeys(split_names(names))) if is_names else names
+
+    @field_validator("rating_scale")
+    @classmethod
+    def _check_scale(cls, scale: tuple[float, float] | None) -> tuple[float, float] | None:
+        if scale and scale[0] >= scale[1]:
+            raise ValueError("give the lowest rating first, and then the highest")
+        return scale
 
     @field_validator("where", mode="before")
     @classmethod
@@ -106,7 +145,7 @@ class ReadOptions(BaseModel):
 
     @model_validator(mode="after")
     def _check_one_meaning_each(self) -> Self:
-        for one, other in combinations(OPTIONS, 2):
+        for one, other in combinations(TYPE_OPTIONS, 2):
             if self._event_types(one) & self._event_types(other):
                 raise ValueError(f"{one} and --{other} name the same event type")
         return self
@@ -120,7 +159,7 @@ class ReadOptions(BaseModel):
             raise InputError("--" + describe(error, most=1).replace("_", "-")) from error
 
     def _event_types(self, option: str) -> set[str]:
-        return set(map(event_type_name, getattr(self, option)))
+        return set(map(event_type_key, getattr(self, option)))
 
     @property
     def conditions(self) -> list["Condition"]:
@@ -129,14 +168,21 @@ class ReadOptions(BaseModel):
 
     def over(self, stored: "ReadOptions") -> "ReadOptions":
         """These options, with `stored` filling in whatever they leave unsaid."""
-        said = set().union(*map(self._event_types, OPTIONS))
+        said = set().union(*map(self._event_types, TYPE_OPTIONS))
         unsaid = {
             option: tuple(
-                name for name in getattr(stored, option) if event_type_name(name) not in said
+                name for name in getattr(stored, option) if event_type_key(name) not in said
             )
-            for option in OPTIONS
+            for option in TYPE_OPTIONS
         }
-        return stored.model_copy(update=unsaid | self.model_dump(exclude_defaults=True))
+        given = self.model_dump(exclude_defaults=True)
+        optional = {"context_is_optional": not self.context_columns}
+        return stored.model_copy(update=unsaid | optional | given)
+
+    def with_findings(self, report: "Report") -> "ReadOptions":
+        """These options, recording what a log's event types and ratings were taken to mean."""
+        scale = report.rating_scale or self.rating_scale
+        return self.with_meanings(report.event_meanings).model_copy(update={"rating_scale": scale})
 
     def with_meanings(self, meanings: Mapping[str, str]) -> "ReadOptions":
         """These options, recording what each of a log's event types was taken to mean."""
@@ -148,7 +194,8 @@ class ReadOptions(BaseModel):
         of_one_source = {"encoding", "sheet", "query"}
         of_one_source |= {f"items_{name}" for name in of_one_source}
         kept = self.model_copy(update={"items_id_column": items_id_column})
-        return kept.model_dump(mode="json", exclude=of_one_source, exclude_defaults=True)
+        left_out = {"context_is_optional", *of_one_source}
+        return kept.model_dump(mode="json", exclude=left_out, exclude_defaults=True)
 
 
 class Condition(NamedTuple):
@@ -168,4 +215,4 @@ def split_names(values: str | Iterable[str]) -> tuple[str, ...]:
     return tuple(name.strip() for name in joined.split(",") if name.strip())
 
 
-FLAGS = tuple(name for name in ReadOptions.model_fields if name != "event_meanings")
+FLAGS = tuple(name for name, field in ReadOptions.model_fields.items() if field.description)

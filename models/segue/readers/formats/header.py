@@ -14,6 +14,7 @@ from segue.readers.names import (
     has_role,
     hints_at_time,
     key,
+    last_step,
     rank,
 )
 
@@ -77,6 +78,7 @@ class WantedColumns:
         if (
             not self.is_log
             or any(key(name) in (key(given), key(given.split(".")[0])) for given in self.given)
+            or last_step(name) in map(key, self.given)
             or hints_at_time(name)
             or has_role(name, *_LOG_ROLES, *_OTHER_LOG_ROLES)
         ):

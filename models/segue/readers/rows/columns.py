@@ -38,10 +38,13 @@ class ColumnChooser:
     table: RawTable
     chosen: dict[str, str] = field(default_factory=dict)
     reasons: dict[str, str] = field(default_factory=dict)
+    reserved: Sequence[str | None] = ()
+    """Columns that take no role unless a flag gives them one."""
 
     @property
     def free(self) -> list[str]:
-        return [name for name in self.table.columns if name not in self.chosen.values()]
+        taken = {*self.chosen.values(), *self.reserved}
+        return [name for name in self.table.columns if name not in taken]
 
     def take(self, role: str, column: str, reason: str, merged: Sequence[str] = ()) -> str:
         """`merged` are other columns that were folded into this one."""
@@ -61,7 +64,7 @@ class ColumnChooser:
         return column
 
     def by_flag(self, role: str, flag: str, given: str | None) -> None:
-        if given is None or (given.casefold() == "none" and role in ("time", "type")):
+        if given is None or (given.casefold() == "none" and role in ("time", "type", "rating")):
             return
         column = named_column(self.table, given, flag)
         if column not in self.free:
@@ -145,6 +148,7 @@ def choose_log_columns(table: RawTable, options: ReadOptions) -> ColumnChooser:
     columns = ColumnChooser(table)
     for role in ("user", "item", "time", "type", "rating"):
         columns.by_flag(role, f"--{role}-column", getattr(options, f"{role}_column"))
+    columns.reserved = [table.find(name) for name in options.context_columns]
     if not table.has_header:
         _by_position(columns, options)
     if not columns.by_name("item", "--item-column"):
@@ -153,7 +157,8 @@ def choose_log_columns(table: RawTable, options: ReadOptions) -> ColumnChooser:
     columns.by_name("sequence", None)
     if options.type_column is None:
         columns.by_name("type", "--type-column")
-    columns.by_name("rating", None if options.min_rating is None else "--rating-column")
+    if options.rating_column is None:
+        columns.by_name("rating", "--rating-column")
     columns.by_name("quantity", None)
     if options.ignore_events and "type" not in columns.chosen:
         raise columns.missing("type", "--type-column", "--ignore-events")

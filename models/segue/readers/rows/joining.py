@@ -51,6 +51,9 @@ def options_for(table: RawTable, tables: Sequence[RawTable], options: ReadOption
         changes["min_rating"] = None
     if is_for_others(has_role("type")):
         changes["ignore_events"] = ()
+    changes["context_is_optional"] = options.context_is_optional or all(
+        table.find(name) or is_for_others(has_column(name)) for name in options.context_columns
+    )
     if is_export:
         changes["time_column"] = "timestamp"
     return options.model_copy(update=changes)
@@ -78,6 +81,7 @@ def join_logs(logs: Sequence[EventLog], names: Sequence[str]) -> EventLog:
         Coded.of(events["type"]) if any(has_types) else None,
         None if undated else events["time"].to_numpy(),
         events.filter("is_guest")["user"].unique(),
+        None if logs[0].context is None else events["context"].struct.unnest(),
     )
 
     reports = [log.report for log in logs]
@@ -114,6 +118,7 @@ def join_logs(logs: Sequence[EventLog], names: Sequence[str]) -> EventLog:
             for reason in dropped
         },
         event_meanings={k: v for report in reports for k, v in report.event_meanings.items()},
+        rating_scale=next(filter(None, (report.rating_scale for report in reports)), None),
         notes=(*(note for report in reports for note in report.notes), *notes),
         warnings=tuple(warnings),
     )
@@ -139,4 +144,5 @@ def _as_frame(log: EventLog, people: pl.Series) -> pl.DataFrame:
         if log.types is None
         else pl.Series(log.type_names, dtype=pl.String).gather(log.types),
         is_guest=pl.Series(log.guests[users]),
+        context=None if log.context is None else log.context.to_struct(),
     )

@@ -24,6 +24,7 @@ class ParsedRows:
     seconds: Floats | None
     guest_ids: pl.Series
     """The users that stand for one session or one order."""
+    context: pl.DataFrame | None = None
 
     def in_order(self, rows: Ints, tie_breaks: pl.DataFrame | None = None) -> Ints:
         """`rows` by user and time, then by the columns of `tie_breaks`, then as they came."""
@@ -66,6 +67,7 @@ class ParsedRows:
             types=types.codes if types else None,
             type_names=tuple(types.values) if types else (),
             guests=users.values.is_in(self.guest_ids.implode()).to_numpy(),
+            context=None if self.context is None else self.context[rows],
         )
 
     def to_frame(self, rows: Ints) -> pl.DataFrame:

@@ -7,11 +7,11 @@ import polars as pl
 
 from segue.arrays import Ints
 from segue.data.event_log import EventLog
-from segue.data.event_types import OPTIONS, EventMeanings, Meaning, event_type_name
+from segue.data.event_types import EventMeanings, Meaning, event_type_key, event_type_name
 from segue.readers.cells.times import Times
 from segue.readers.formats.header import LINE
 from segue.readers.names import ITEM_NAMES_FROM, key, rank, ranked
-from segue.readers.options import ReadOptions
+from segue.readers.options import TYPE_OPTIONS, ReadOptions
 from segue.readers.rows.columns import ColumnChooser
 from segue.readers.sources.table import RawTable
 from segue.readers.wording import listed, quoted
@@ -107,9 +107,11 @@ def about_log(log: EventLog, options: ReadOptions) -> Iterator[str]:
         *options.event_meanings,
         *(["return"] if "quantity" in log.report.columns else []),
     }
-    for option in OPTIONS:
+    for option in TYPE_OPTIONS:
         if absent := [
-            name for name in getattr(options, option) if event_type_name(name) not in known
+            name
+            for name in getattr(options, option)
+            if event_type_key(name) not in map(event_type_key, known)
         ]:
             has = f"only {listed(names)}" if names else "no event types"
             yield f"--{option.replace('_', '-')} names {listed(absent)}, but the log has {has}."

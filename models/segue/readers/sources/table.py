@@ -22,7 +22,7 @@ from segue.readers.formats.header import (
 from segue.readers.formats.nested import flat_part, typed_part, with_cells_expanded
 from segue.readers.formats.records import read_records
 from segue.readers.formats.xml import read_xml
-from segue.readers.names import key
+from segue.readers.names import key, last_step
 from segue.readers.sources import postgres
 from segue.readers.sources.files import File, NoRowsError, find_files
 from segue.readers.sources.frames import as_polars
@@ -64,9 +64,10 @@ class RawTable:
         return self.parts[0].has_header
 
     def find(self, name: str) -> str | None:
-        """The one column that a flag's value names, whatever its case and punctuation."""
+        """The one column that a flag's value names, whatever its case, punctuation and parents."""
         names = self.names
         matches = [name] if name in names else [own for own in names if key(own) == key(name)]
+        matches = matches or [own for own in names if last_step(own) == key(name)]
         return matches[0] if len(matches) == 1 else None
 
     def where(self, row: int) -> str:
