@@ -19,6 +19,7 @@ from pydantic import (
 )
 from typing_extensions import TypedDict
 
+from segue.data.context import MOST_CONTEXT_COLUMNS, context_value
 from segue.data.event_types import event_type_name
 from segue.data.moments import unix_seconds
 
@@ -38,6 +39,19 @@ Timestamp = Annotated[float, PlainValidator(unix_seconds, json_schema_input_type
 EventType = Annotated[
     str, StringConstraints(max_length=MAX_ID_LENGTH), AfterValidator(event_type_name)
 ]
+
+
+def _spelled_alike(context: dict[str, Any]) -> dict[str, str]:
+    return {name: text for name, value in context.items() if (text := context_value(value))}
+
+
+_ContextValue = Annotated[str, StringConstraints(max_length=MAX_ID_LENGTH)] | bool | int | float
+Context = Annotated[
+    dict[Text, _ContextValue | None],
+    Field(max_length=MOST_CONTEXT_COLUMNS),
+    AfterValidator(_spelled_alike),
+]
+"""Once checked, every value is text."""
 
 
 @with_config(ConfigDict(extra="forbid"))
