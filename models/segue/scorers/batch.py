@@ -8,14 +8,9 @@ import numpy as np
 from segue.arrays import Bools, Floats, Ints, owners
 from segue.data.history import History, Timeline
 from segue.kernels.compiling import (
-    Float32s,
-    Int64Matrix,
-    Int64s,
-    Matrix,
-    Scratch,
-    compiled,
     scratch,
 )
+from segue.kernels.lists import look_up, merge
 from segue.search.lists import Lists, flatten
 from segue.search.query import Query
 from segue.search.selection import Restrictions, best_of_lists, only_allowed
@@ -113,7 +108,7 @@ class Batch:
 
     def look_up(self, tally: Tally, lists: Lists) -> Floats:
         """[columns, items of the lists]."""
-        return _look_up(*tally, lists.offsets, lists.items, self.scratch)
+        return look_up(*tally, lists.offsets, lists.items, self.scratch)
 
     def merge(self, scored: Lists, others: Sequence[Lists], least: float) -> Lists:
         """Each query's distinct items from all these lists. Those of `others` score `least`, or
@@ -121,7 +116,7 @@ class Batch:
         """
         offsets = np.array([lists.offsets for lists in others])
         items = np.concatenate([lists.items for lists in others])
-        return Lists(*_merge(*scored, offsets, items, least, self.scratch))
+        return Lists(*merge(*scored, offsets, items, least, self.scratch))
 
     def is_in(self, lists: Lists, others: Lists) -> Bools:
         """Which items of the lists are also in their query's list of `others`."""
@@ -129,55 +124,3 @@ class Batch:
             owners(np.diff(own.offsets)) * self.catalog_size + own.items for own in (lists, others)
         )
         return np.isin(ours, theirs)
-
-
-@compiled
-def _look_up(
-    starts: Int64s, counted: Int64s, columns: Matrix, offsets: Int64s, items: Int64s, slots: Scratch
-) -> Floats:
-    found = np.zeros((len(columns), len(items)), np.float32)
-    for query in range(len(offsets) - 1):
-        for at in range(starts[query], starts[query + 1]):
-            slots[counted[at]] = at + 1
-        for at in range(offsets[query], offsets[query + 1]):
-            slot = slots[items[at]]
-            for column in range(len(columns) if slot else 0):
-                found[column, at] = columns[column, slot - 1]
-        for at in range(starts[query], starts[query + 1]):
-            slots[counted[at]] = 0
-    return found
-
-
-@compiled
-def _merge(
-    starts: Int64s,
-    scored: Int64s,
-    scores: Float32s,
-    other_offsets: Int64Matrix,
-    others: Int64s,
-    least: float,
-    slots: Scratch,
-) -> tuple[Ints, Ints, Floats]:
-    offsets, end = np.zeros(len(starts), np.int64), 0
-    items = np.empty(len(scored) + len(others), np.int64)
-    merged = np.empty(len(items), np.float32)
-    for query in range(len(starts) - 1):
-        for at in range(starts[query], starts[query + 1]):
-            items[end], merged[end] = scored[at], scores[at]
-            end += 1
-            slots[scored[at]] = end
-        first = 0
-        for source in range(len(other_offsets)):
-            for at in range(other_offsets[source, query], other_offsets[source, query + 1]):
-                item = others[first + at]
-                if not slots[item]:
-                    items[end], merged[end] = item, least
-                    end += 1
-                    slots[item] = end
-                elif merged[slots[item] - 1] < least:
-                    merged[slots[item] - 1] = least
-            first += other_offsets[source, -1]
-        for at in range(offsets[query], end):
-            slots[items[at]] = 0
-        offsets[query + 1] = end
-    return offsets, items[:end], merged[:end]

@@ -7,7 +7,6 @@ import numpy as np
 
 from segue.arrays import Floats, Ints, ranges
 from segue.bundle.opening import Version
-from segue.kernels.compiling import Int64s, compiled
 from segue.scorers.batch import Batch
 from segue.scorers.popular import PopularScorer
 from segue.search.lists import Lists
@@ -41,14 +40,6 @@ class Neighbours(NamedTuple):
         weakest_first = (-votes).argsort(kind="stable")[: np.count_nonzero(votes)][::-1]
         pairs = self.items[rows][weakest_first], seeds.repeat(lengths)[weakest_first]
         return dict(zip(*(part.tolist() for part in pairs), strict=True))
-
-
-@compiled
-def most_neighbours(offsets: Int64s, seeds: Int64s) -> int:
-    total = 0
-    for seed in seeds:
-        total += offsets[seed + 1] - offsets[seed]
-    return total
 
 
 class CountingScorer:

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from segue.arrays import Floats, Ints, rows_of
-from segue.kernels.compiling import Int64s, Matrix, compiled
+from segue.kernels.lists import products
 from segue.search.query import Ranked
 
 NO_SCORES = np.zeros(0, np.float32)
@@ -39,7 +39,7 @@ class Lists(NamedTuple):
 
     def scored_by(self, table: Floats, vectors: Floats) -> "Lists":
         """The same items, each scored by its row's inner product with its query's vector."""
-        scores = _products(self.offsets, *readable_rows(table, self.items), vectors)
+        scores = products(self.offsets, *readable_rows(table, self.items), vectors)
         return Lists(self.offsets, self.items, scores)
 
 
@@ -58,15 +58,3 @@ def readable_rows(table: Floats, items: Ints) -> tuple[Floats, Ints]:
     if table.dtype == np.float32 and table.flags.c_contiguous:
         return table, items
     return rows_of(table, items), np.arange(len(items))
-
-
-@compiled
-def _products(offsets: Int64s, table: Matrix, rows: Int64s, vectors: Matrix) -> Floats:
-    products = np.empty(len(rows), np.float32)
-    for query in range(len(offsets) - 1):
-        for at in range(offsets[query], offsets[query + 1]):
-            row, total = rows[at], np.float32(0)
-            for axis in range(table.shape[1]):
-                total += table[row, axis] * vectors[query, axis]
-            products[at] = total
-    return products

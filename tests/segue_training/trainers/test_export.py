@@ -3,11 +3,11 @@ import pytest
 
 from segue import Recommender
 from segue.bundle.opening import Bundle
+from segue.kernels.definitions import MASK
 from segue.ranking.loading import open_runtime
 from segue.ranking.model_kinds import load_graphs
 from segue.readers.events import read_log
 from segue.readers.items import read_items
-from segue.scorers.epic.config import MASK
 from segue_training import pipeline
 from segue_training.config.presets import load_settings
 from tiny import Notes

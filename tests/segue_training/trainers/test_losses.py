@@ -6,8 +6,8 @@ import torch
 from torch.nn import functional as F
 
 from segue.bundle.manifest import Holdout
+from segue.kernels.definitions import MASK
 from segue.readers.events import read_log
-from segue.scorers.epic.config import MASK
 from segue.scorers.isdsrec.config import IsdsrecConfig, TrainedIsdsrec
 from segue.scorers.isdsrec.network import Isdsrec
 from segue.scorers.layers import Dropout

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from segue.scorers.epic.config import MASK, POSITIONS, AdapterConfig, TrainedEpic
+from segue.kernels.definitions import MASK, POSITIONS
+from segue.scorers.epic.config import AdapterConfig, TrainedEpic
 from segue.scorers.layers import mask_bias
 
 EPSILON = 1e-12

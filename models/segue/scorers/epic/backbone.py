@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from segue.scorers.epic.config import MASK, POSITIONS, BackboneConfig, TrainedEpic
+from segue.kernels.definitions import MASK, POSITIONS
+from segue.scorers.epic.config import BackboneConfig, TrainedEpic
 from segue.scorers.layers import MASKED, Dropout, RMSNorm, attend, mask_bias, split_last
 
 

@@ -5,11 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from segue.bundle.manifest import FrozenModel
-
-POSITIONS = 4
-"""H, the codes in a semantic ID."""
-MASK = -1
-"""In a state, a position that is not yet resolved."""
+from segue.kernels.definitions import POSITIONS
 
 Mode = Literal["inline", "post_hoc", "backbone"]
 

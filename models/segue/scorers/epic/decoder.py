@@ -12,8 +12,9 @@ import numpy as np
 
 from segue.arrays import Bools, Floats, Ints, owners, products, rows_of
 from segue.data.history import Windows
+from segue.kernels.definitions import MASK, POSITIONS
 from segue.runtimes import Graph
-from segue.scorers.epic.config import MASK, POSITIONS, Mode, TrainedEpic
+from segue.scorers.epic.config import Mode, TrainedEpic
 from segue.scorers.epic.feasible import FeasibleSets, Members, pack
 from segue.scorers.epic.top_candidates import TopCandidates
 from segue.search.query import Query, Ranked

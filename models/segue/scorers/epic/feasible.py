@@ -4,28 +4,19 @@ Training and decoding both find them here. States are rows, [beams, 4], with MAS
 position is open.
 """
 
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba import types
 
 from segue.arrays import Bools, Floats, Ints, owners, places
 from segue.kernels.compiling import (
-    Int32s,
-    Int64Matrix,
-    Int64s,
-    Matrix,
-    Scratch,
-    array,
-    compiled,
     scratch,
 )
-from segue.scorers.epic.config import MASK, POSITIONS
+from segue.kernels.definitions import POSITIONS
+from segue.kernels.semantic_ids import feasible, open_codes
 from segue.search.lists import Lists
 from segue.search.query import EVERYTHING
-from segue.search.selection import Masks, Restrictions, best_of_lists
-
-Sids = Annotated[Ints, array(types.int16, 2)]
+from segue.search.selection import Restrictions, best_of_lists
 
 
 class Members(NamedTuple):
@@ -83,7 +74,7 @@ class FeasibleSets:
         flat = np.ascontiguousarray(log_probabilities).reshape(-1, POSITIONS * self.codes)
         states = np.ascontiguousarray(states, np.int64).reshape(-1, POSITIONS)
         zeros = scratch(len(self.sids))
-        beams, items, scores, sizes, codes = _feasible(
+        beams, items, scores, sizes, codes = feasible(
             self._listed_sids, self._starts, self._items, states, flat, is_live, *allowed, zeros
         )
         codes = codes.reshape(*is_live.shape, POSITIONS, self.codes)
@@ -96,93 +87,8 @@ class FeasibleSets:
 
     def open_codes(self, allowed: Restrictions) -> Bools:
         """[queries, 4, codes]: the codes that at least one allowed item has."""
-        found = _open_codes(self._starts, self._items, *allowed, scratch(len(self.sids)))
+        found = open_codes(self._starts, self._items, *allowed, scratch(len(self.sids)))
         return found.reshape(-1, POSITIONS, self.codes)
-
-
-@compiled
-def _rarest_codes(starts: Int64s, states: Int64Matrix) -> Ints:
-    """For each state, the shortest of its resolved codes' lists."""
-    codes, rarest = (len(starts) - 1) // POSITIONS, np.empty(len(states), np.int64)
-    for beam, state in enumerate(states):
-        fewest = starts[-1] + 1
-        for position, code in enumerate(state):
-            token = position * codes + code
-            if code != MASK and starts[token + 1] - starts[token] < fewest:
-                rarest[beam], fewest = token, starts[token + 1] - starts[token]
-    return rarest
-
-
-@compiled
-def _feasible(
-    sids: Sids,
-    starts: Int64s,
-    listed: Int32s,
-    states: Int64Matrix,
-    log_probabilities: Matrix,
-    is_live: Masks,
-    offsets: Int64s,
-    excluded: Int64s,
-    masks: Masks,
-    rows: Int64s,
-    is_excluded: Scratch,
-) -> tuple[Ints, Ints, Floats, Ints, Bools]:
-    """Reads only the list of each state's rarest resolved code. `sids` are those of `listed`."""
-    codes, width = (len(starts) - 1) // POSITIONS, is_live.shape[1]
-    rarest, room = _rarest_codes(starts, states), 0
-    for token in rarest:
-        room += starts[token + 1] - starts[token]
-    beams, items, end = np.empty(room, np.int64), np.empty(room, np.int64), 0
-    scores, sizes = np.empty(room, np.float32), np.zeros(len(states), np.int64)
-    found = np.zeros(log_probabilities.shape, np.bool_)
-    for query, row in enumerate(rows):
-        own = excluded[offsets[query] : offsets[query + 1]]
-        for item in own:
-            is_excluded[item] = 1
-        for beam in range(query * width, (query + 1) * width):
-            state, live = states[beam], is_live[query, beam - query * width]
-            for at in range(starts[rarest[beam]], starts[rarest[beam] + 1]):
-                item, agrees = listed[at], True
-                for position in range(POSITIONS):
-                    agrees &= state[position] == MASK or state[position] == sids[at, position]
-                sizes[beam] += agrees
-                if agrees and live and not is_excluded[item] and (row < 0 or masks[row, item]):
-                    beams[end], items[end], scores[end] = beam, item, 0
-                    for position in range(POSITIONS):
-                        if state[position] == MASK:
-                            token = position * codes + sids[at, position]
-                            scores[end] += log_probabilities[beam, token]
-                            found[beam, token] = True
-                    end += 1
-        for item in own:
-            is_excluded[item] = 0
-    return beams[:end], items[:end], scores[:end], sizes, found
-
-
-@compiled
-def _open_codes(
-    starts: Int64s,
-    listed: Int32s,
-    offsets: Int64s,
-    excluded: Int64s,
-    masks: Masks,
-    rows: Int64s,
-    is_excluded: Scratch,
-) -> Bools:
-    """Reads each code's list only as far as its first allowed item."""
-    found = np.zeros((len(rows), len(starts) - 1), np.bool_)
-    for query, row in enumerate(rows):
-        own = excluded[offsets[query] : offsets[query + 1]]
-        for item in own:
-            is_excluded[item] = 1
-        for token in range(len(starts) - 1):
-            for at in range(starts[token], starts[token + 1]):
-                if not is_excluded[listed[at]] and (row < 0 or masks[row, listed[at]]):
-                    found[query, token] = True
-                    break
-        for item in own:
-            is_excluded[item] = 0
-    return found
 
 
 class Support(NamedTuple):

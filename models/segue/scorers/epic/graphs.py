@@ -5,10 +5,11 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from segue.bundle.opening import Version
+from segue.kernels.definitions import POSITIONS
 from segue.runtimes.modules import TorchGraph
 from segue.scorers.epic.adapter import Adapter
 from segue.scorers.epic.backbone import FORMS, UserVectorBackbone
-from segue.scorers.epic.config import POSITIONS, TrainedEpic
+from segue.scorers.epic.config import TrainedEpic
 
 WEIGHTS = "epic/weights.safetensors"
 

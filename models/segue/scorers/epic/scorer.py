@@ -7,13 +7,13 @@ import numpy as np
 
 from segue.arrays import Floats, Ints
 from segue.bundle.opening import Version
+from segue.kernels.semantic_ids import all_masked_scores
 from segue.runtimes import Runtime
 from segue.scorers.batch import Batch
 from segue.scorers.epic.config import Mode, TrainedEpic
 from segue.scorers.epic.decoder import Decoder, Graphs, Histories, Search, Tables
 from segue.scorers.epic.explain import explain
 from segue.scorers.epic.feasible import FeasibleSets
-from segue.scorers.epic.top_candidates import all_masked_scores
 from segue.scorers.isdsrec import scorer as isdsrec
 from segue.search.query import Modes, Query, Ranked, Scorer
 

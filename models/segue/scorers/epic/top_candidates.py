@@ -3,9 +3,7 @@
 import numpy as np
 
 from segue.arrays import Floats, Ints, ranges
-from segue.kernels.compiling import Int64s, Matrix, compiled
-from segue.scorers.epic.config import POSITIONS
-from segue.scorers.epic.feasible import Sids
+from segue.kernels.semantic_ids import all_masked_scores
 from segue.search.lists import Lists
 from segue.search.query import Allowed, Ranked
 from segue.search.selection import Restrictions, best_of_catalog, best_of_lists
@@ -13,16 +11,6 @@ from segue.search.selection import Restrictions, best_of_catalog, best_of_lists
 FIRST_CODES, GROWTH = 24, 2
 SPARE = 8
 """In a large catalog, the best k are chosen from at least this many times k allowed items."""
-
-
-@compiled
-def all_masked_scores(log_probabilities: Matrix, sids: Sids, items: Int64s) -> Floats:
-    """G, each item's summed log-probability, from one state's [4, codes]."""
-    scores = np.zeros(len(items), np.float32)
-    for at, item in enumerate(items):
-        for position in range(POSITIONS):
-            scores[at] += log_probabilities[position, sids[item, position]]
-    return scores
 
 
 class TopCandidates:

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from segue.kernels.events import FIRST
 from segue.scorers.isdsrec.config import IsdsrecConfig, TimeScales, TrainedIsdsrec
-from segue.scorers.isdsrec.events import FIRST, QUESTIONS
+from segue.scorers.isdsrec.events import QUESTIONS
 from segue.scorers.isdsrec.network import ItemEncoder, diffuse, feed_forward, recover
 from segue.scorers.layers import MASKED, Dropout, attend_by_head
 

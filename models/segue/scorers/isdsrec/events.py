@@ -10,14 +10,12 @@ import numpy as np
 
 from segue.arrays import Bools, Floats, Ints
 from segue.data.history import similar_lengths
-from segue.data.visits import LONGEST_PAUSE, Question
-from segue.kernels.compiling import Flags, Float32s, Float64s, Int64s, compiled
+from segue.data.visits import Question
+from segue.kernels.events import FIRST, UNKNOWN, newest_windows, not_reloads, pauses_of
 from segue.scorers.batch import Batch
 from segue.scorers.isdsrec.config import TrainedIsdsrec
 from segue.search.query import Query
 
-UNKNOWN, FIRST = -1.0, -2.0
-"""In place of a pause: a time is missing, or the event starts its history."""
 QUESTIONS = {Question.NEXT_EVENT: 0, Question.NEXT_VISIT: 1, Question.BASKET: 2}
 SCRAMBLE = 2_654_435_761
 """Multiplied into a catalog index, it gives an order that has nothing to do with the item."""
@@ -48,28 +46,6 @@ class Inputs(NamedTuple):
     """[batch, 1]: a value of QUESTIONS."""
     waits: Floats
     """[batch, 1]: seconds from the newest event to the moment asked about, or UNKNOWN."""
-
-
-@compiled
-def pauses_of(times: Float64s, firsts: Int64s) -> Floats:
-    """`firsts` has the position of each history's first event."""
-    pauses = np.empty(len(times), np.float32)
-    for at in range(1, len(times)):
-        # Subtract in 64 bits: Unix times in 32 are wrong by minutes.
-        pauses[at] = times[at] - times[at - 1] if times[at] >= times[at - 1] else UNKNOWN
-    for at in firsts:
-        pauses[at] = FIRST
-    return pauses
-
-
-@compiled
-def not_reloads(items: Int64s, types: Int64s, pauses: Float32s) -> Bools:
-    """False for the same event again within a visit. A run of those would fill the window."""
-    kept = np.empty(len(items), np.bool_)
-    for at, pause in enumerate(pauses):
-        is_again = items[at] == items[at - 1] and types[at] == types[at - 1]
-        kept[at] = not (is_again and 0 <= pause < LONGEST_PAUSE)
-    return kept
 
 
 def places_in_ties(pauses: Floats) -> Ints:
@@ -103,7 +79,7 @@ def read(
         np.minimum(pauses, UNKNOWN, out=pauses)
 
     events = _in_reading_order(Events(items, types, pauses), trained)
-    items, types, pauses, present = _windows(offsets, *events, trained.settings.max_length)
+    items, types, pauses, present = newest_windows(offsets, *events, trained.settings.max_length)
     if size == 1 or not in_groups:
         yield np.arange(size), items, Inputs(types, pauses, present, questions, waits)
         return
@@ -144,27 +120,3 @@ def _in_reading_order(events: Events, trained: TrainedIsdsrec) -> tuple[Ints, In
     if len(kept) > (most := most_tied(trained.settings.max_length)):
         kept[kept.copy()] = places_in_ties(pauses[kept]) < most
     return items, types, pauses, kept
-
-
-@compiled
-def _windows(
-    offsets: Int64s, items: Int64s, types: Int64s, pauses: Float32s, kept: Flags, longest: int
-) -> tuple[Ints, Ints, Floats, Ints]:
-    """Each history's newest kept events, newest first, and 1 where there is one."""
-    width = 1
-    for row in range(len(offsets) - 1):
-        length = 0
-        for is_kept in kept[offsets[row] : offsets[row + 1]]:
-            length += is_kept
-        width = max(width, min(length, longest))
-    whole_numbers = np.zeros((3, len(offsets) - 1, width), np.int64)
-    own_pauses = np.zeros((len(offsets) - 1, width), np.float32)
-    own_items, own_types, present = whole_numbers[0], whole_numbers[1], whole_numbers[2]
-    for row in range(len(offsets) - 1):
-        back = 0
-        for at in range(offsets[row + 1] - 1, offsets[row] - 1, -1):
-            if kept[at] and back < width:
-                own_items[row, back], own_types[row, back] = items[at], types[at]
-                own_pauses[row, back], present[row, back] = pauses[at], 1
-                back += 1
-    return own_items, own_types, own_pauses, present

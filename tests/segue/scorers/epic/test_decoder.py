@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from segue.data.history import History, Timeline
-from segue.scorers.epic.config import MASK
+from segue.kernels.definitions import MASK
 from segue.scorers.epic.decoder import Decoder, Graphs, Histories, Tables
 from segue.scorers.epic.feasible import FeasibleSets
 from segue.scorers.epic.graphs import graphs

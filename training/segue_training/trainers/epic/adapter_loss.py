@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from segue.arrays import Bools, Floats, Ints, owners, products
 from segue.data.history import Windows
-from segue.scorers.epic.config import MASK
+from segue.kernels.definitions import MASK
 from segue.scorers.epic.feasible import Members, pack
 from segue.scorers.epic.graphs import Epic
 from segue.scorers.layers import mask_bias

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from segue.arrays import Ints
 from segue.data.history import Windows
+from segue.kernels.definitions import MASK
 from segue.scorers.epic.backbone import BidirectionalBackbone
-from segue.scorers.epic.config import MASK
 from segue.scorers.epic.graphs import Epic
 from segue_training.loop.fit import Plan
 from segue_training.trainers.epic.targets import mask_states

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from segue.arrays import Floats
-from segue.scorers.epic.config import POSITIONS
+from segue.kernels.definitions import POSITIONS
 from segue_training.config.settings import SidSettings
 from segue_training.loop.distributed import own_share
 from segue_training.loop.fit import Plan, fit

@@ -8,7 +8,7 @@ import numpy as np
 
 from segue.arrays import Floats, Ints
 from segue.errors import InputError
-from segue.scorers.epic.config import POSITIONS
+from segue.kernels.definitions import POSITIONS
 
 ITEMS_PER_CODE = 8
 SPARE_TUPLES = 16

@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 
 from segue.arrays import Floats, Ints
+from segue.kernels.definitions import MASK, POSITIONS
 from segue.scorers.batch import Batch
-from segue.scorers.epic.config import MASK, POSITIONS
 from segue.scorers.isdsrec.scorer import IsdsrecScorer
 from segue_training.data.dataset import Dataset
 from segue_training.data.examples import Examples

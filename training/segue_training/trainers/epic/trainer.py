@@ -13,8 +13,9 @@ from segue.arrays import Floats, Ints
 from segue.bundle.manifest import Epoch, ModelEntry
 from segue.bundle.opening import SEMANTIC, Version
 from segue.bundle.publishing import Draft
+from segue.kernels.definitions import POSITIONS
 from segue.scorers.epic.backbone import CachedBackbone
-from segue.scorers.epic.config import POSITIONS, AdapterConfig, BackboneConfig, Mode, TrainedEpic
+from segue.scorers.epic.config import AdapterConfig, BackboneConfig, Mode, TrainedEpic
 from segue.scorers.epic.decoder import Decoder, Graphs, Tables
 from segue.scorers.epic.feasible import FeasibleSets
 from segue.scorers.epic.graphs import WEIGHTS, Epic, graphs, load_network

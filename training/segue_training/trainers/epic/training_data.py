@@ -8,8 +8,8 @@ from torch import Tensor
 
 from segue.arrays import Floats, Ints, rows_of
 from segue.data.history import Windows
+from segue.kernels.definitions import MASK
 from segue.scorers.epic.backbone import Backbone, UserVectorBackbone
-from segue.scorers.epic.config import MASK
 from segue.scorers.epic.feasible import FeasibleSets
 from segue.scorers.epic.top_candidates import TopCandidates
 from segue_training.config.settings import EpicSettings

@@ -6,7 +6,8 @@ import numpy as np
 
 from segue.arrays import Bools, Floats, Ints
 from segue.data.visits import Question, visit_starts
-from segue.scorers.isdsrec.events import FIRST, QUESTIONS, UNKNOWN
+from segue.kernels.events import FIRST, UNKNOWN
+from segue.scorers.isdsrec.events import QUESTIONS
 
 MOST_ANSWERS = 32
 """Of a larger visit, a question is trained on this many items."""

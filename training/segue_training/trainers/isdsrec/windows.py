@@ -11,16 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from segue.arrays import Floats, Ints, owners, ranges
-from segue.scorers.isdsrec.events import (
-    FIRST,
-    UNKNOWN,
-    Events,
-    Inputs,
-    most_tied,
-    not_reloads,
-    pauses_of,
-    places_in_ties,
-)
+from segue.kernels.events import FIRST, UNKNOWN, not_reloads, pauses_of
+from segue.scorers.isdsrec.events import Events, Inputs, most_tied, places_in_ties
 from segue_training.config.settings import IsdsrecSettings
 from segue_training.data.dataset import Dataset
 from segue_training.loop.distributed import own_share, world_size

@@ -4,6 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from segue.kernels.selection import sort_falling
 from segue.search.lists import Lists, flatten
 from segue.search.query import Allowed
 from segue.search.selection import (
@@ -63,3 +64,10 @@ def test_the_first_allowed_items_keep_their_order(seed, size, queries):
     for ranked, count, items in zip(found, counts, in_order, strict=True):
         assert ranked.items.tolist() == sorted(items, reverse=True)[:count]
     assert not scratch.any()
+
+
+@given(st.lists(st.integers(-(2**63), 2**63 - 1), max_size=200))
+def test_sort_falling_equals_a_reversed_sort(values):
+    keys = np.array(values, np.int64)
+    sort_falling(keys)
+    assert keys.tolist() == sorted(values, reverse=True)

@@ -1,13 +1,24 @@
+"""The loops over semantic IDs equal a scan of the catalog."""
+
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from segue.scorers.epic.config import MASK
+from segue.kernels.definitions import MASK
+from segue.kernels.semantic_ids import all_masked_scores
 from segue.scorers.epic.feasible import FeasibleSets
 from segue.search.query import Allowed
 from segue.search.selection import Restrictions
 
 state = st.tuples(*[st.integers(MASK, 3)] * 4).filter(lambda codes: max(codes) > MASK)
+
+
+@pytest.fixture(scope="module")
+def sids():
+    """40 distinct semantic IDs, with 4 codes at each position."""
+    numbers = np.random.default_rng(0).permutation(4**4)[:40]
+    return np.column_stack(np.unravel_index(numbers, (4,) * 4)).astype(np.int16)
 
 
 @given(st.lists(state, min_size=1, max_size=6), st.integers(1, 12))
@@ -53,3 +64,12 @@ def test_open_codes_are_those_of_the_allowed_items(sids, excluded, masked):
     expected = [[code in sids[allowed, h] for code in range(4)] for h in range(4)]
     restrictions = Restrictions.of([Allowed(np.array(excluded, int), mask)])
     assert FeasibleSets(sids, 4).open_codes(restrictions).tolist() == [expected]
+
+
+def test_all_masked_scores_sum_each_items_codes(sids):
+    log_p, items = (
+        np.random.default_rng(2).normal(size=(4, 4)).astype("f4"),
+        np.array([7, 0, 7, 39]),
+    )
+    expected = log_p[np.arange(4), sids[items]].sum(axis=1)
+    np.testing.assert_allclose(all_masked_scores(log_p, sids, items), expected, atol=1e-5)

@@ -1,0 +1,87 @@
+"""Loops over a list of items for each query: flat arrays, with an offset for each query."""
+
+import numpy as np
+
+from segue.kernels.compiling import Float32s, Int64Matrix, Int64s, Matrix, Scratch, compiled
+
+
+@compiled
+def products(offsets: Int64s, table: Matrix, rows: Int64s, vectors: Matrix) -> Float32s:
+    """The inner product of each listed row of the table with its query's vector."""
+    found = np.empty(len(rows), np.float32)
+    for query in range(len(offsets) - 1):
+        for at in range(offsets[query], offsets[query + 1]):
+            row, total = rows[at], np.float32(0)
+            for axis in range(table.shape[1]):
+                total += table[row, axis] * vectors[query, axis]
+            found[at] = total
+    return found
+
+
+@compiled
+def look_up(
+    starts: Int64s, counted: Int64s, columns: Matrix, offsets: Int64s, items: Int64s, slots: Scratch
+) -> Float32s:
+    """[columns, items]: each item's numbers among its query's `counted` items, or zeros."""
+    found = np.zeros((len(columns), len(items)), np.float32)
+    for query in range(len(offsets) - 1):
+        for at in range(starts[query], starts[query + 1]):
+            slots[counted[at]] = at + 1
+        for at in range(offsets[query], offsets[query + 1]):
+            slot = slots[items[at]]
+            for column in range(len(columns) if slot else 0):
+                found[column, at] = columns[column, slot - 1]
+        for at in range(starts[query], starts[query + 1]):
+            slots[counted[at]] = 0
+    return found
+
+
+@compiled
+def merge(
+    starts: Int64s,
+    scored: Int64s,
+    scores: Float32s,
+    other_offsets: Int64Matrix,
+    others: Int64s,
+    least: float,
+    slots: Scratch,
+) -> tuple[Int64s, Int64s, Float32s]:
+    """Each query's `scored` items, then its other distinct ones. Those of `others` score at
+    least `least`. other_offsets: [sources, queries + 1], each counted from its source's start.
+    """
+    offsets, end = np.zeros(len(starts), np.int64), 0
+    items = np.empty(len(scored) + len(others), np.int64)
+    merged = np.empty(len(items), np.float32)
+    for query in range(len(starts) - 1):
+        for at in range(starts[query], starts[query + 1]):
+            items[end], merged[end] = scored[at], scores[at]
+            end += 1
+            slots[scored[at]] = end
+        first = 0
+        for source in range(len(other_offsets)):
+            for at in range(other_offsets[source, query], other_offsets[source, query + 1]):
+                item = others[first + at]
+                if not slots[item]:
+                    items[end], merged[end] = item, least
+                    end += 1
+                    slots[item] = end
+                elif merged[slots[item] - 1] < least:
+                    merged[slots[item] - 1] = least
+            first += other_offsets[source, -1]
+        for at in range(offsets[query], end):
+            slots[items[at]] = 0
+        offsets[query + 1] = end
+    return offsets, items[:end], merged[:end]
+
+
+@compiled
+def newest(starts: Int64s, events: Int64s, most: int) -> tuple[Int64s, Int64s, Float32s]:
+    """Each query's last events, newest first, scoring 1 / their place in that order."""
+    offsets, end = np.zeros(len(starts), np.int64), 0
+    items, weights = np.empty(len(events), np.int64), np.empty(len(events), np.float32)
+    for query in range(len(starts) - 1):
+        for place in range(1, min(most, starts[query + 1] - starts[query]) + 1):
+            items[end], weights[end] = events[starts[query + 1] - place], 1 / place
+            end += 1
+        offsets[query + 1] = end
+    return offsets, items[:end], weights[:end]
