@@ -25,7 +25,7 @@ from segue_training.config.presets import load_settings
 from segue_training.data.dataset import build_dataset
 from segue_training.evaluation.metrics import ndcg_of
 from segue_training.loop.run import Run, has_fast_bfloat16
-from segue_training.trainers.registry import TRAINERS
+from segue_training.trainers.model_trainers import TRAINERS
 from segue_training.trainers.validation import serving_scorers
 
 CORRUPTED_SHARE = 0.2

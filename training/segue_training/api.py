@@ -136,7 +136,7 @@ def train(
             keep=keep,
             warm_start=warm_start,
         )
-        recorded = options.with_meanings(log.report.event_meanings)
+        recorded = options.with_findings(log.report)
         outcome = pipeline.train(log, item_table, out, settings, reporter, running, recorded)
     manifest = outcome.version.manifest
     return Trained(

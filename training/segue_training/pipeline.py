@@ -30,7 +30,7 @@ from segue_training.text import semantic
 from segue_training.text.encoder import TextEncoder, item_texts
 from segue_training.trainers import export, warm_start
 from segue_training.trainers.blend import trainer as blend
-from segue_training.trainers.registry import TRAINERS, models_to_train
+from segue_training.trainers.model_trainers import TRAINERS, models_to_train
 from segue_training.trainers.validation import serving_runtime
 
 ENCODING_SHARE = 0.6

@@ -43,6 +43,10 @@ class DataSummary(FrozenModel):
     """The last time that the counts cover. `segue refresh --log` moves it on."""
     half_life: float = LONGEST_HALF_LIFE
     """How fast popularity fades, in seconds: a quarter of the log's span, up to 30 days."""
+    event_rate: float | None = None
+    """The log's usual events a second. Counts fade more slowly while far fewer arrive."""
+    unlisted_until: float | None = None
+    """If set, the counts cover every event up to this time, though the ledger doesn't list them."""
 
     @property
     def log_end(self) -> float:
@@ -66,6 +70,11 @@ class Holdout(FrozenModel):
     learned: bool = False
     """Whether this version went on to learn the held-out period. See `Version.measured`."""
 
+    @property
+    def is_by_time(self) -> bool:
+        """The other kinds cut visits in two, and so can judge only the next event."""
+        return self.kind in ("visits", "time")
+
 
 class Epoch(FrozenModel):
     loss: float
@@ -87,6 +96,8 @@ class Manifest(FrozenModel):
     format_version: int = FORMAT_VERSION
     version: str
     created: datetime
+    first_trained: datetime | None = None
+    """When the log was read that the weights' oldest ancestor learned from. None if unknown."""
     default_model: str
     question_defaults: dict[Question, str] = {}
     """For each question that validation could judge, what answers it: a model or `model:mode`."""
@@ -121,9 +132,15 @@ class Manifest(FrozenModel):
         return min(end, created) if self.data.end is None and first < created else end
 
     @property
-    def known_until(self) -> float | None:
-        """No part of the version has seen an event after this time: only later ones can test it."""
+    def fitted_until(self) -> float | None:
+        """Neither the networks nor the blend have learned an event after this time."""
         if (trained := self.trained_until) is None:
             return None
-        fitted = self.holdout.cuts[1] if self.holdout.cuts else trained
-        return max(trained, fitted, self.data.counted_until or trained)
+        return max(trained, self.holdout.cuts[1]) if self.holdout.cuts else trained
+
+    @property
+    def known_until(self) -> float | None:
+        """No part of the version has seen an event after this time: only later ones can test it."""
+        if (fitted := self.fitted_until) is None:
+            return None
+        return max(fitted, self.data.counted_until or fitted)

@@ -15,7 +15,7 @@ from segue.readers.events import read_log
 from segue.scorers.counting import Neighbours
 from segue_training.data.counted import CountedEvents
 from segue_training.data.dataset import build_dataset
-from segue_training.trainers.counts import blend, followers, pairs, popular, together
+from segue_training.trainers.counts import followers, item_stats, pairs, popular, together
 from tiny import write_log
 
 DAY = 86_400
@@ -71,7 +71,7 @@ def test_popular_prefers_what_sells_now_to_what_sold_more_long_ago(tmp_path):
 def test_an_items_repeat_rate_and_interval_are_learned_over_all_its_buyers(tmp_path):
     rows = [(u, "milk", 10**9 + week * 7 * DAY) for u in range(200) for week in range(3)]
     rows += [(u, item, 10**9 + 60) for u in range(200) for item in ("pan", "lid")]
-    catalog, version = counted(tmp_path, blend, rows)
+    catalog, version = counted(tmp_path, item_stats, rows)
     milk, pan = version.table(ITEM_STATS)[catalog.lookup(["milk", "pan"])]
     assert (milk[Stat.BUYERS], milk[Stat.EVENTS]) == (200, 600)
     assert milk[Stat.INTERVAL] == pytest.approx(7)

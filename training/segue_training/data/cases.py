@@ -72,17 +72,19 @@ class Questioner:
         most: int,
         per_user: int = MOST_PER_USER,
         seed: int = 0,
+        with_visits: bool = True,
     ) -> dict[Question, Cases]:
         """At most `most` cases of each question that has any, in random order.
 
         `next_events` are the positions to ask the next event at. The visits are those with a
-        `held` event, and only those events are right answers.
+        `held` event, and only those events are right answers. Without `with_visits`, only the next
+        event is asked.
         """
         rng, log, bounds = np.random.default_rng(seed), self._log, self.visit_bounds
         firsts = self._some(next_events, most, per_user, rng)
         carts = [NO_ITEMS] * len(firsts)
         asked = [self._cases(Question.NEXT_EVENT, firsts, carts, list(log.items[firsts, None]))]
-        if self._timed:
+        if self._timed and with_visits:
             right = held & self._targets
             has_answer = np.add.reduceat(right, bounds[:-1], dtype=np.int64) > 0
             starts, ends = log.before(bounds[:-1])

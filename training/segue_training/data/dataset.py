@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -44,8 +45,8 @@ class Dataset:
     """[catalog]: what validation ranks among. False for items met only in test events."""
     event_positions: Ints
     """The training events, as positions in `examples.timeline`."""
-    event_users: Ints
-    event_weights: Floats
+    visit_starts: Bools
+    """[events]: which of the log's events start a visit."""
     log: EventLog
     holdout: Holdout
     split: Split
@@ -65,9 +66,19 @@ class Dataset:
         (items, times, types), at = self.examples.timeline.events, self.event_positions
         return History(items[at], times[at], types[at])
 
+    @cached_property
+    def training_events(self) -> CountedEvents:
+        return self.counted(self.split.training)
+
+    @property
+    def event_users(self) -> Ints:
+        return self.training_events.users
+
     def counted(self, chosen: Bools | None = None) -> CountedEvents:
         """These events of the log, by default the training events, for counting."""
-        at = self.event_positions if chosen is None else chosen.nonzero()[0]
+        if chosen is None:
+            return self.training_events
+        at = chosen.nonzero()[0]
         items, times, _ = self.examples.timeline.events
         users = self.log.offsets.searchsorted(at, "right") - 1
         weights = influence(np.bincount(users))[users]
@@ -78,8 +89,13 @@ class Dataset:
         """These events of the log as cases of each question that they can test."""
         return self.questioner.ask((held & self.split.targets).nonzero()[0], held, most, per_user)
 
+    def ask_judged(self, held: Bools, most: int) -> dict[Question, Cases]:
+        """As `ask`, but only the questions that this kind of holdout can report on."""
+        next_events = (held & self.split.targets).nonzero()[0]
+        return self.questioner.ask(next_events, held, most, with_visits=self.holdout.is_by_time)
+
     def validation_questions(self, most: int = MOST_VALIDATION_CASES) -> dict[Question, Cases]:
-        return judged(self.ask(self.split.validation_period, most), self.holdout)
+        return self.ask_judged(self.split.validation_period, most)
 
     def earlier_periods(self, most: int) -> Iterator[tuple[Bools, Bools]]:
         """Stretches of the training events, newest first: what came before each, and its events.
@@ -88,13 +104,16 @@ class Dataset:
         """
         if self.holdout.cuts is None or self.log.times is None:
             return
-        firsts = self.questioner.visit_bounds[:-1]
+        firsts = self.visit_starts.nonzero()[0]
         began = np.sort(self.log.times[firsts[self.split.training[firsts]]])
         step = max(1, int(self.split.validation_period[firsts].sum()))
         until = self.holdout.cuts[0]
         for place in range(len(began) - step, len(began) // 3, -step)[:most]:
             if (cut := began[place - 1]) < until:
-                yield self.log.times <= cut, splits.period(self.log, cut, until)
+                yield (
+                    self.log.times <= cut,
+                    splits.period(self.log.times, self.visit_starts, cut, until),
+                )
                 until = cut
 
     def queries(self, cases: Examples | Cases, k: int, among: Bools | None = None) -> list[Query]:
@@ -115,13 +134,14 @@ class Dataset:
 
     def counts(self) -> Floats:
         """[catalog]: each item's training events."""
-        return np.bincount(self.events().items, self.event_weights, len(self.catalog)).astype(float)
+        return self.training_events.per_item()
 
 
 def judged(asked: dict[Question, Cases], holdout: Holdout) -> dict[Question, Cases]:
     """The questions to report on. A holdout that is not by time cuts visits in two."""
-    by_time = holdout.kind in ("visits", "time")
-    return {q: cases for q, cases in asked.items() if by_time or q == Question.NEXT_EVENT}
+    return {
+        q: cases for q, cases in asked.items() if holdout.is_by_time or q == Question.NEXT_EVENT
+    }
 
 
 def build_dataset(log: EventLog, items: ItemTable | None, holdout: Holdout) -> Dataset:
@@ -129,7 +149,8 @@ def build_dataset(log: EventLog, items: ItemTable | None, holdout: Holdout) -> D
     fingerprint, by_day = splits.fingerprint(log), splits.is_dated_by_day(log)
     if holdout.shuffle_ties:
         log = splits.with_ties_shuffled(log, holdout.seed)
-    parts = splits.split(log, holdout)
+    visit_starts = splits.find_visit_starts(log, by_day)
+    parts = splits.split(log, holdout, visit_starts)
     if holdout.learned:
         nothing = np.zeros_like(parts.training)
         parts = Split(~nothing, parts.targets, nothing, nothing)
@@ -186,8 +207,7 @@ def build_dataset(log: EventLog, items: ItemTable | None, holdout: Holdout) -> D
         weights=weights,
         rankable=np.arange(len(catalog)) < rankable,
         event_positions=positions,
-        event_users=mapped.users[positions],
-        event_weights=of_user[mapped.users[positions]],
+        visit_starts=visit_starts,
         log=log,
         holdout=holdout,
         split=parts,

@@ -11,8 +11,9 @@ import numpy as np
 
 from segue.arrays import Bools, Floats, Ints, owners
 from segue.bundle.manifest import Holdout
+from segue.data import visits
 from segue.data.event_log import EventLog
-from segue.data.visits import LONGEST_PAUSE, SHORTEST_DAY, log_end, visit_starts
+from segue.data.visits import LONGEST_PAUSE, SHORTEST_DAY, log_end
 from segue.errors import InputError
 from segue_training.config.settings import Settings
 from segue_training.data.cases import MOST_PER_USER
@@ -58,15 +59,17 @@ def plan_holdout(log: EventLog, settings: Settings, known_until: float | None = 
     times = log.times
     if holdout.kind == "time" and times is None:
         raise InputError("--holdout time needs a time column. Use --holdout sample.")
-    if times is not None and holdout.kind in ("visits", "time"):
-        moments = times[_visit_starts(log)] if holdout.kind == "visits" else times
+    by_visit = holdout.kind == "visits" and times is not None
+    starts = find_visit_starts(log, is_dated_by_day(log)) if by_visit else None
+    if times is not None and holdout.is_by_time:
+        moments = times if starts is None else times[starts]
         share = (
             TIME_SHARE if holdout.kind == "time" else min(VISIT_SHARE, MOST_VISITS / len(moments))
         )
         # A warm start must also learn: it holds out at most half of what is new.
         cuts = _cuts(moments, share, after, 0 if known_until is None else 0.5)
         holdout = holdout.model_copy(update={"cuts": cuts})
-    if holdout.kind == "visits" and not (holdout.cuts and _is_usable(split(log, holdout))):
+    if holdout.kind == "visits" and (starts is None or not _is_usable(split(log, holdout, starts))):
         holdout = holdout.model_copy(update={"kind": "sample", "cuts": None})
     shuffle = settings.shuffle_ties
     if shuffle is None:
@@ -84,16 +87,19 @@ def with_ties_shuffled(log: EventLog, seed: int) -> EventLog:
     draws = np.random.default_rng(seed).random(len(order))[is_first.cumsum() - 1]
     order = order[(moments + draws / 2).argsort(kind="stable")]
     return replace(
-        log, items=log.items[order], types=None if log.types is None else log.types[order]
+        log,
+        items=log.items[order],
+        types=None if log.types is None else log.types[order],
+        context=None if log.context is None else log.context[order],
     )
 
 
-def split(log: EventLog, holdout: Holdout) -> Split:
-    users = owners(np.diff(log.offsets))
+def split(log: EventLog, holdout: Holdout, visit_starts: Bools | None = None) -> Split:
+    """A caller that knows which events start a visit saves finding them again."""
     targets = find_targets(log, holdout.target_events)
-    eligible = targets.nonzero()[0]
-    if holdout.kind in ("visits", "time"):
-        return _by_time(log, targets, holdout)
+    if holdout.is_by_time:
+        return _by_time(log, targets, holdout, visit_starts)
+    users, eligible = owners(np.diff(log.offsets)), targets.nonzero()[0]
     if holdout.after is not None and log.times is not None:
         eligible = eligible[log.times[eligible] > holdout.after]
 
@@ -142,11 +148,9 @@ def of_wanted_types(log: EventLog, target_events: tuple[str, ...]) -> Bools:
     return np.isin(log.types, [log.type_names.index(name) for name in target_events])
 
 
-def period(log: EventLog, after: float, until: float) -> Bools:
+def period(times: Floats, visit_starts: Bools, after: float, until: float) -> Bools:
     """The events in that time of the visits that began in it."""
-    assert log.times is not None
-    starts = _visit_starts(log)
-    return (log.times[starts][starts.cumsum() - 1] > after) & (log.times <= until)
+    return (times[visit_starts][visit_starts.cumsum() - 1] > after) & (times <= until)
 
 
 def fingerprint(log: EventLog) -> str:
@@ -187,7 +191,7 @@ def _sample_depths(counts: Ints, rng: np.random.Generator) -> tuple[Ints, Ints]:
     return validation, test
 
 
-def _by_time(log: EventLog, targets: Bools, holdout: Holdout) -> Split:
+def _by_time(log: EventLog, targets: Bools, holdout: Holdout, starts: Bools | None) -> Split:
     times = log.times
     assert times is not None
     # Bundles of format 1 don't record their cuts.
@@ -195,7 +199,9 @@ def _by_time(log: EventLog, targets: Bools, holdout: Holdout) -> Split:
     if holdout.kind == "time":
         return Split(times <= first, targets, (times > first) & (times <= second), times > second)
     # A visit that spans a cut is not asked about, as part of it has been learned.
-    validation, test = period(log, first, second), period(log, second, log_end(times))
+    starts = find_visit_starts(log, is_dated_by_day(log)) if starts is None else starts
+    validation = period(times, starts, first, second)
+    test = period(times, starts, second, log_end(times))
     return Split(times <= first, targets, validation, test)
 
 
@@ -229,11 +235,12 @@ def _is_usable(parts: Split) -> bool:
     return min(held) >= FEWEST_HELD and int(learned) >= max(FEWEST_HELD, sum(held) / 2)
 
 
-def _visit_starts(log: EventLog) -> Bools:
-    assert log.times is not None
+def find_visit_starts(log: EventLog, by_day: bool) -> Bools:
+    """Which events start a visit. In a log without times, all do."""
     is_first = np.zeros(len(log.items), np.bool_)
     is_first[log.offsets[:-1]] = True
-    return visit_starts(log.times, is_first, is_dated_by_day(log))
+    times = np.full(len(log.items), np.nan) if log.times is None else log.times
+    return visits.visit_starts(times, is_first, by_day)
 
 
 def _ties(log: EventLog) -> Bools:

@@ -12,7 +12,7 @@ from segue.ranking.recommender import Recommender
 from segue.ranking.request import Request
 from segue.runtimes import Runtime
 from segue_training.data.cases import Cases
-from segue_training.data.dataset import Dataset, judged
+from segue_training.data.dataset import Dataset
 from segue_training.evaluation.bootstrap import Bootstrap, compare
 from segue_training.evaluation.metrics import ndcg_of
 from segue_training.evaluation.verdict import ORDER
@@ -57,7 +57,7 @@ def check_retraining(
     is_fresher = (theirs.manifest.trained_until or -np.inf) > trained_until
     tolerance = STALE_TOLERANCE if is_fresher else TOLERANCE
 
-    asked = judged(data.ask(held, MOST_CASES), data.holdout)
+    asked = data.ask_judged(held, MOST_CASES)
     if not (compared := [cases for cases in asked.values() if len(cases) >= FEWEST_CASES]):
         return Judgement(
             warning="Too few test events are new to the live version to compare the two. "

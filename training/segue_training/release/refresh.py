@@ -22,7 +22,7 @@ from segue_training.release.promotion import Outcome, judge, release
 from segue_training.text import semantic
 from segue_training.text.encoder import TextEncoder, item_texts
 from segue_training.trainers.counts.tables import recount
-from segue_training.trainers.registry import TRAINERS
+from segue_training.trainers.model_trainers import TRAINERS
 
 
 @dataclass(frozen=True)

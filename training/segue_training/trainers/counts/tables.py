@@ -20,7 +20,7 @@ from segue_training.data.counted import CountedEvents, influence
 from segue_training.data.dataset import Dataset
 from segue_training.data.splits import with_ties_shuffled
 from segue_training.loop.run import Run
-from segue_training.trainers.counts import blend, followers, popular, together
+from segue_training.trainers.counts import followers, item_stats, popular, together
 
 Count = Callable[[CountedEvents, Version | None, Draft], None]
 """Writes its tables from these events, added to those of an old version if there is one."""
@@ -29,7 +29,7 @@ COUNTS: dict[str, Count] = {
     "popular": popular.count,
     "followers": followers.count,
     "together": together.count,
-    "blend": blend.count,
+    "blend": item_stats.count,
 }
 
 
