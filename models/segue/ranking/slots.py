@@ -26,6 +26,8 @@ from segue.ranking.request import (
 
 MAX_FILE_BYTES = 1 << 20
 MAX_SLOTS, MAX_ARMS = 200, 20
+SHARES_TOLERANCE = 0.002
+"""How far the shares' sum may be from 1, so that three arms of 0.333 pass."""
 ADDITIVE = ("exclude", "boost", "pin")
 """A request's list is added to its slot's. Filters add too: see `Slot.filters`."""
 
@@ -54,7 +56,7 @@ class Experiment(FrozenModel):
     @model_validator(mode="after")
     def _shares_sum_to_one(self) -> Self:
         total = sum(arm.share for arm in self.arms.values())
-        if not math.isclose(total, 1, abs_tol=2e-3):  # Three arms of 0.333 pass.
+        if not math.isclose(total, 1, abs_tol=SHARES_TOLERANCE):
             raise ValueError(f"the arms' shares sum to {total:g}, and must sum to 1")
         return self
 
@@ -68,10 +70,15 @@ class Experiment(FrozenModel):
         }
         return hashlib.sha256(json.dumps(arms, sort_keys=True).encode()).hexdigest()[:12]
 
+    @cached_property
+    def shares(self) -> list[tuple[str, float]]:
+        """Each arm that has users, in order of name. With `name`, this decides a user's arm."""
+        return sorted((name, arm.share) for name, arm in self.arms.items() if arm.share)
+
     def arm_of(self, user_id: str) -> str:
         """The same on every machine, in every release, whatever the arms' order in the file."""
         digest = hashlib.sha256(f"{self.name}\0{user_id}".encode(errors="replace")).digest()
-        shares = sorted((name, arm.share) for name, arm in self.arms.items() if arm.share)
+        shares = self.shares
         point = int.from_bytes(digest[:8]) / 2**64 * sum(share for _, share in shares)
         for name, share in shares:
             if (point := point - share) < 0:
@@ -86,6 +93,20 @@ class _SlotTable(_Defaults):
 class _SlotsFile(FrozenModel):
     slots: dict[Name, _SlotTable] = Field(max_length=MAX_SLOTS)
 
+    @model_validator(mode="after")
+    def _give_a_user_one_arm(self) -> Self:
+        first: dict[str, tuple[str, Experiment]] = {}
+        for slot, table in self.slots.items():
+            if experiment := table.experiment:
+                other_slot, other = first.setdefault(experiment.name, (slot, experiment))
+                if experiment.shares != other.shares:
+                    raise ValueError(
+                        f"slots {other_slot} and {slot} both have the experiment "
+                        f"{experiment.name!r}, with different arms or shares, so a user could be "
+                        "in two arms. Give both the same arms and shares, or rename one"
+                    )
+        return self
+
 
 @dataclass(frozen=True, slots=True)
 class Slot:
@@ -98,12 +119,14 @@ class Slot:
     defaults: Mapping[str, Any] = field(default_factory=dict)
     filters: tuple[Filter, ...] = ()
     """They all apply, and so does the request's, even to the same column."""
+    fixed: Mapping[str, Any] = field(default_factory=dict)
+    """The arm's own fields. They win over a request's, as its answer is credited to the arm."""
 
     def fill(self, request: AnyRequest) -> AnyRequest:
         """The request with these defaults, as far as it has such fields."""
         if not self.defaults:
             return request
-        merged = _merged(self.defaults, _given(request))
+        merged = _merged(self.defaults, _given(request)) | dict(self.fixed)
         known = vars(request)
         return request.model_copy(update={name: merged[name] for name in merged if name in known})
 
@@ -170,7 +193,10 @@ class Slots:
         except RequestError as error:
             raise InputError(f"{self.place(name, arm)}: {error}") from None
         filters = tuple(layer.filter for layer in (table, own) if layer.filter)
-        return Slot(name, table.experiment, arm, own.external, defaults, filters)
+        fixed = {name: value for name, value in _given(own).items() if name not in ADDITIVE}
+        if fixed.keys() & {"model", "mode"}:
+            fixed = {"model": None, "mode": None} | fixed
+        return Slot(name, table.experiment, arm, own.external, defaults, filters, fixed)
 
 
 def _given(request: Rules) -> dict[str, Any]:

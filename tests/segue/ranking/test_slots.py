@@ -88,6 +88,26 @@ def test_an_arm_changes_the_answer_and_an_external_one_has_no_items(with_slots):
     }
 
 
+def test_an_arms_own_fields_win_over_the_requests(with_slots):
+    request = Request(history=["tent-plus"], slot="mail", model="isdsrec", mode="clean", k=2)
+    answers = with_slots.run([with_slots.prepare(request, f"user-{n}") for n in range(2)])
+    assert [(answer.arm, answer.model, answer.mode, len(answer.items)) for answer in answers] == [
+        ("a", "popular", None, 2),
+        ("b", "isdsrec", "clean", 2),
+    ]
+
+
+def test_slots_share_an_experiment_only_with_the_same_arms_and_shares(tmp_path):
+    cart = """[slots.cart.experiment]
+    name = "spring"
+    arms = { c = { share = 0.3 }, b = { share = 0.5, k = 1 }, a = { share = 0.2 } }"""
+    slots = Slots.load(written(tmp_path, FILE + cart))
+    assert all(slots.find("cart", user).arm == slots.find("mail", user).arm for user in "stuvwxyz")
+    for other in (cart.replace("0.3", "0.4").replace("0.5", "0.4"), cart.replace("{ c", "{ d")):
+        with pytest.raises(InputError, match="slots mail and cart both have the experiment"):
+            Slots.load(written(tmp_path, FILE + other))
+
+
 @pytest.mark.parametrize(
     ("text", "named"),
     [
