@@ -1,7 +1,6 @@
 """The file of recommendations. It appears whole or not at all."""
 
 import os
-import re
 import secrets
 import shutil
 import tempfile
@@ -16,6 +15,7 @@ from polars import selectors
 from polars.io.plugins import register_io_source
 
 from segue.arrays import Array
+from segue.data.formulas import SCORE_COLUMNS, guard_formulas
 from segue.errors import InputError
 from segue_service.batch.task import ROW
 
@@ -25,9 +25,6 @@ SINKS: dict[str, Callable[[pl.LazyFrame, IO[bytes]], object]] = {
     ".jsonl": pl.LazyFrame.sink_ndjson,
     ".ndjson": pl.LazyFrame.sink_ndjson,
 }
-OWN_COLUMNS = ("user_id", "rank", "item_id", "score")
-FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r\n])"
-"""How a cell starts if a spreadsheet would run it."""
 ROWS_AT_ONCE = 100_000
 
 
@@ -73,15 +70,16 @@ class Output:
         frame = frame.with_columns(selectors.list().cast(pl.List(pl.String)).list.join("|"))
         if not self._escape:
             return frame
-        frame = frame.with_columns(selectors.string().str.replace(FORMULA, "'$0"))
-        return frame.rename(lambda name: re.sub(FORMULA, r"'\1", name))
+        frame = frame.with_columns(map(guard_formulas, frame.select(selectors.string())))
+        frame.columns = guard_formulas(pl.Series(frame.columns)).to_list()
+        return frame
 
 
 def _joined(packed: bytes, users: pl.DataFrame, items: pl.DataFrame) -> pl.DataFrame:
     rows = pl.DataFrame(np.frombuffer(packed, ROW))
     own = rows.select("rank", "score").get_columns()
     frame = pl.DataFrame([*users[rows["user"]], *items[rows["item"]], *own])
-    return frame.select(*OWN_COLUMNS, pl.exclude(OWN_COLUMNS))
+    return frame.select(*SCORE_COLUMNS, pl.exclude(SCORE_COLUMNS))
 
 
 @contextmanager

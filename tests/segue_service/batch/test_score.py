@@ -237,7 +237,7 @@ def test_summary_counts_users_who_got_popular_or_nothing(bundle, recommender, tm
 
 
 def test_formulas_are_escaped_in_csv_alone_unless_asked(bundle, recommender, tmp_path):
-    formulas, plain = {"=1+1", "+cmd", "-2+3", "@SUM(A1)"}, {'a,"b"=c', "007"}
+    formulas, plain = {"=1+1", "+cmd", "-2+3", "@SUM(A1)", "'@SUM(A1)"}, {'a,"b"=c', "007", "-8214"}
     rows = [(user, recommender.catalog.ids[0], 1_700_000_000) for user in formulas | plain]
     log = write_log(tmp_path / "log.csv", rows)
 
