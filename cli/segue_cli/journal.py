@@ -11,10 +11,18 @@ from rich import box
 from rich.table import Table
 
 from segue.errors import InputError
+from segue.readers.wording import quoted
 from segue_cli.console import BundleDir, Json, print_json, stdout, warn
-from segue_cli.store import StoreFlags, use_store, with_store_flags
+from segue_cli.store import StoreFlags, with_store_flags
 
 commands = typer.Typer()
+
+COUNTED = {
+    "conversion": "Counted as conversions",
+    "refund": "Counted as refunds",
+    "click": "Counted as clicks",
+    "nothing": "Not counted",
+}
 
 
 class Metric(StrEnum):
@@ -36,16 +44,17 @@ def export(
 ) -> None:
     """Write the journal's new events and lists as Parquet. Safe to repeat, and while serving."""
     from segue.bundle.opening import Bundle
+    from segue.data.event_types import EventMeanings
     from segue.readers.s3 import is_s3, mirrored_folder
     from segue_service.journal import export as exporting
-    from segue_service.journal.folder import PART
+    from segue_service.journal.folder import FILES
 
     if "://" in out and not is_s3(out):
         raise InputError("--out must be a folder, or an s3:// path.")
-    with mirrored_folder(out, rf"\w+/{PART.pattern}") as folder:
-        exported = use_store(store, bundle, lambda opened: exporting.export(opened, folder))
-    if exported is None:
-        Bundle(bundle).peek()  # A mistyped DIR is an error. One that was never served is not.
+    meanings = EventMeanings.from_options(Bundle(bundle).peek().manifest.reading)
+    with mirrored_folder(out, FILES) as folder:
+        exported = store.client(bundle).run(lambda it: exporting.export(it, folder, meanings))
+    if exported is None:  # The bundle was never served.
         exported = exporting.Exported(warnings=[exporting.EMPTY_JOURNAL])
     for message in exported.warnings:
         warn(message)
@@ -70,7 +79,7 @@ def results(
     conversion_events: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="TYPES", help="The event types that convert. Default: purchase and the like."
+            metavar="TYPES", help="The event types that convert. Default: as in the bundle."
         ),
     ] = None,
     window_days: Annotated[
@@ -81,7 +90,7 @@ def results(
     ] = 0.2,
     since: Annotated[
         str | None,
-        typer.Option(metavar="TIME", help="Leave out lists shown before this ISO 8601 time."),
+        typer.Option(metavar="TIME", help="Leave out what came before this ISO 8601 time."),
     ] = None,
     report: Annotated[
         Path | None, typer.Option(metavar="FILE.html", help="Also draw the results as a page.")
@@ -115,15 +124,26 @@ def results(
 
 
 def print_results(found: dict[str, Any]) -> None:
+    from segue_service.journal.wording import caps_note, period
+
     if found["simulated"]:
         stdout.print("These shoppers are simulated.")
     if found["slots"]:
+        stdout.print(f"Lists shown from {period(found['first_list'], found['last_list'])}.")
         stdout.print("Per user, of the events credited to each slot, with 95% margins:")
         _print_table("slot", found["slots"])
     for name, experiment in found["experiments"].items():
-        stdout.print(f"Experiment {name}. Per user, of all events since their first list:")
+        dates = period(experiment["first_list"], experiment["last_list"])
+        stdout.print(f"Experiment {name}, {dates}. Per user, of all events since their first list:")
         _print_table("arm", experiment["arms"])
+        if experiment["caps"]:
+            stdout.print(caps_note(experiment["caps"]))
         stdout.print(experiment["verdict"])
+    for kind, title in COUNTED.items():
+        if names := [name for name, counted in found["event_types"].items() if counted == kind]:
+            stdout.print(f"{title}: {', '.join(map(quoted, names))}")
+    if unmatched := found["events"]["unmatched_refunds"]:
+        stdout.print(f"Refunds left out, as their purchase is not in the export: {unmatched:,}")
 
 
 def _print_table(title: str, rows: dict[str, Any]) -> None:
@@ -131,7 +151,8 @@ def _print_table(title: str, rows: dict[str, Any]) -> None:
     for heading in ("users", "lists", "clicked", *Metric):
         table.add_column(heading, justify="right")
     for name, row in rows.items():
-        counts = f"{row['users']:,}", f"{row['lists']:,}", f"{row['click_rate']:.1%}"
+        clicked = "-" if row["click_rate"] is None else f"{row['click_rate']:.1%}"
+        counts = f"{row['users']:,}", f"{row['lists']:,}", clicked
         table.add_row(name, *counts, *(_with_margin(row["per_user"][each]) for each in Metric))
     stdout.print(table)
 

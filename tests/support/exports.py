@@ -57,3 +57,16 @@ def experiment(rng, users, rates, shares=None, days=14):
         }
     ).with_columns(item_id=pl.lit("tent"), event_type=pl.lit("purchase"))
     return impressions, events
+
+
+def with_outlier(impressions, events, outlier, arm):
+    """One user of `arm` places an `order` of 1,000 ordinary ones, or is a `bot` that buys 1,000."""
+    user = impressions.filter(arm=arm).sort("timestamp").head(1).select("user_id", "timestamp")
+    count, value = (1, 33_000.0) if outlier == "order" else (1_000, 33.0)
+    extra = pl.concat([user] * count).with_columns(
+        timestamp=pl.col("timestamp") + pl.int_range(1, count + 1),
+        value=value,
+        item_id=pl.lit("tent"),
+        event_type=pl.lit("purchase"),
+    )
+    return impressions, pl.concat([events, extra])

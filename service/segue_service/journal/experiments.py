@@ -3,16 +3,16 @@
 import itertools
 import math
 from collections.abc import Mapping
-from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from segue.ranking.slots import SHARES_TOLERANCE
 from segue_service.journal import statistics
 from segue_service.journal.outcomes import METRICS
 from segue_service.journal.statistics import Sample
-from segue_service.stores.store import MICROSECONDS
+from segue_service.journal.wording import amount
 
 Json = dict[str, Any]
 
@@ -28,35 +28,62 @@ def judge(
     metric: str,
     lift: float,
     days: float,
-    changed_at: int | None,
+    faults: list[str],
 ) -> Json:
-    """`changed_at` is the time of the last list shown under an earlier definition, if any."""
-    of_arm = {arm: totals.filter(arm=arm) for arm in arms}
+    """`faults` are what is already known to make the comparison unsound."""
+    capped, caps = _capped(totals)
+    of_arm = {arm: capped.filter(arm=arm) for arm in arms}
     samples = {
         each: {arm: _sample(of_arm[arm], arms[arm]["users"], each) for arm in arms}
         for each in METRICS
     }
-    warnings = _faults(arms, changed_at)
-    winner = None if warnings else statistics.winner(samples[metric])
+    deciding, warnings = samples[metric], faults or _size_faults(arms)
+    winner = None if warnings else statistics.winner(deciding)
+    beaten_by = {arm: [] if warnings else statistics.beaten_by(deciding, arm) for arm in arms}
     shares = [arm["share"] for arm in arms.values()]
-    needed = None if winner or warnings else _needed(samples[metric], shares, lift, days)
+    needed = None if winner or warnings else _needed(deciding, shares, lift, days)
+    best_first = sorted(arms, key=lambda arm: -deciding[arm].mean)
+    if warnings:
+        verdict = "No winner, as the arms can't be compared fairly."
+    elif winner:
+        best, second = (amount(deciding[arm].mean) for arm in best_first[:2])
+        verdict = f"{winner} wins on {metric} per user, with {best} against {second}."
+    else:
+        verdict = _undecided(beaten_by, metric, needed)
     return {
         "winner": winner,
         "metric": metric,
-        "verdict": _verdict(winner, samples[metric], metric, needed, bool(warnings)),
+        "verdict": verdict,
         "needed": needed,
         "days": days,
+        "caps": caps,
         "arms": {
-            name: arm | {"per_user": per_user(of_arm[name], arm["users"])}
-            for name, arm in arms.items()
+            name: arms[name]
+            | {
+                "beaten_by": beaten_by[name],
+                "per_user": per_user(of_arm[name], arms[name]["users"]),
+            }
+            for name in best_first
         },
         "comparisons": [
             _comparison(each, arm, against, samples[each])
-            for against, arm in itertools.combinations(arms, 2)
+            for arm, against in itertools.combinations(best_first, 2)
             for each in METRICS
         ],
         "warnings": warnings,
     }
+
+
+def _capped(totals: pl.DataFrame) -> tuple[pl.DataFrame, Json]:
+    """The users' totals within each metric's cap, and the caps that changed any."""
+    caps = {}
+    for metric in METRICS:
+        values = totals[metric].cast(pl.Float64)
+        cap = statistics.cap(values.to_numpy())
+        if users := int((values > cap).sum()):
+            caps[metric] = {"at": cap, "users": users}
+            totals = totals.with_columns(values.clip(upper_bound=cap))
+    return totals, caps
 
 
 def _sample(totals: pl.DataFrame, users: int, metric: str) -> Sample:
@@ -66,7 +93,9 @@ def _sample(totals: pl.DataFrame, users: int, metric: str) -> Sample:
 
 
 def _interval(sample: Sample) -> Json:
-    return {"mean": sample.mean, **_bounds(sample.mean, sample.margin())}
+    """No metric can be negative, so neither can its mean."""
+    bounds = _bounds(sample.mean, sample.margin())
+    return {"mean": sample.mean, **bounds, "low": bounds["low"] and max(0.0, bounds["low"])}
 
 
 def _bounds(middle: float, margin: float | None) -> Json:
@@ -88,19 +117,12 @@ def _comparison(metric: str, arm: str, against: str, samples: Mapping[str, Sampl
     }
 
 
-def _faults(arms: Mapping[str, Json], changed_at: int | None) -> list[str]:
-    """Whatever makes the comparison unsound."""
-    if changed_at is not None:
-        since = datetime.fromtimestamp(changed_at // MICROSECONDS + 1, UTC)
-        return [
-            "The experiment was changed under the same name, so users may have moved between "
-            "arms. These figures are of its latest definition. Give it a new name or, if the "
-            f"change is harmless, pass --since {since:%Y-%m-%dT%H:%M:%S}."
-        ]
+def _size_faults(arms: Mapping[str, Json]) -> list[str]:
     users, shares = ([arm[field] for arm in arms.values()] for field in ("users", "share"))
     # Shares are allowed to miss 1 by rounding. More than that belongs to arms that nobody has seen.
     unseen = max(0, 1 - sum(shares))
-    counts, expected = ([*users, 0], [*shares, unseen]) if unseen > 0.002 else (users, shares)
+    has_unseen = unseen > SHARES_TOLERANCE
+    counts, expected = ([*users, 0], [*shares, unseen]) if has_unseen else (users, shares)
     if statistics.sizes_match_shares(counts, [share / sum(expected) for share in expected]):
         return []
     sizes = ", ".join(
@@ -122,29 +144,25 @@ def _needed(
         lift /= 2
     if users is None:
         return None
-    more = users - overall.users
+    more = _rounded_up(users - overall.users)
     # Less than an hour says little of a day's traffic.
-    more_days = math.ceil(days * more / overall.users) if days >= 1 / 24 else None
-    return {"lift": lift, "users": users, "more_users": more, "more_days": more_days}
+    more_days = _rounded_up(days * more / overall.users) if days >= 1 / 24 else None
+    return {"lift": lift, "users": overall.users + more, "more_users": more, "more_days": more_days}
 
 
-def _verdict(
-    winner: str | None,
-    samples: Mapping[str, Sample],
-    metric: str,
-    needed: Json | None,
-    is_unsound: bool,
-) -> str:
-    if winner:
-        best = samples[winner].mean
-        second = max(sample.mean for arm, sample in samples.items() if arm != winner)
-        return f"{winner} wins on {metric} per user, with {best:,.4g} against {second:,.4g}."
-    if is_unsound:
-        return "No winner, as the arms can't be compared fairly."
+def _rounded_up(estimate: float) -> int:
+    """To two significant digits, which is all that a forecast of traffic has."""
+    unit: int = 10 ** max(0, len(str(int(estimate))) - 2)
+    return math.ceil(estimate / unit) * unit
+
+
+def _undecided(beaten_by: Mapping[str, list[str]], metric: str, needed: Json | None) -> str:
+    lost = "".join(f"{arm} has lost to {' and '.join(by)}. " for arm, by in beaten_by.items() if by)
     if not needed:
-        return f"No winner yet. There are too few users or {metric} to say how many more it takes."
-    wait = f", or {needed['more_days']:,} more days at this rate" if needed["more_days"] else ""
+        return f"No winner yet. {lost}There are too few users or {metric} to say how many it takes."
+    days = needed["more_days"]
+    wait = f", or {days:,} more day{'s' * (days != 1)} at this rate" if days else ""
     return (
-        f"No winner yet. To find a lift of {needed['lift'] * 100:.3g}% in {metric} takes about "
-        f"{needed['more_users']:,} more users{wait}."
+        f"No winner yet. {lost}To find a lift of {needed['lift'] * 100:.3g}% in {metric} takes "
+        f"about {needed['more_users']:,} more users{wait}."
     )

@@ -1,14 +1,17 @@
 """Copies what is new in the journal to a folder of Parquet, and applies merges and erasures."""
 
 import contextlib
+from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
 import filelock
+import orjson
 import polars as pl
 
+from segue.data.event_types import EventMeanings
 from segue.errors import InputError
 from segue_service.journal import folder as layout
 from segue_service.journal.folder import RECORDED_AT, SCHEMAS, TIME
@@ -20,6 +23,8 @@ PAGE = 1_000
 """Entries in one read. The store is never held for longer than that takes."""
 PART_BYTES = 32 << 20
 """The JSON that goes into one part."""
+MAX_CONTEXT_NAMES = 64
+"""Each becomes a column, so a part keeps only its commonest."""
 EMPTY_JOURNAL = (
     "The journal is empty. Start `segue serve` with --journal, and give both commands the same "
     "--state-dir, or the same --redis-url and --redis-prefix."
@@ -37,10 +42,12 @@ class Exported:
     warnings: list[str] = field(default_factory=list)
 
 
-async def export(store: Store, folder: Path) -> Exported:
-    """Safe to repeat, to interrupt, and to run while serving."""
+async def export(store: Store, folder: Path, meanings: EventMeanings | None = None) -> Exported:
+    """Safe to repeat, to interrupt, and to run while serving. `meanings` are the bundle's."""
     exported, logs = Exported(), await store.logs()
     with _locked(folder):
+        if meanings:
+            layout.write_meanings(folder, meanings)
         if state := logs.get(Log.EVENTS):
             exported.events = await _copy(store, Log.EVENTS, state, folder, exported)
         if state := logs.get(Log.IMPRESSIONS):
@@ -100,23 +107,40 @@ async def _read(
             size += sum(len(entry.data) for entry in entries)
             after = entries[-1].position
         if records:
-            rows = _parse(records, log)
+            rows = _parse(records, log, _context_names(records, exported))
             if damaged := len(records) - len(rows):
                 exported.warnings.append(f"Skipped damaged records in {log}: {damaged:,}.")
             yield rows, after
 
 
-def _parse(records: list[bytes], log: Log) -> pl.DataFrame:
+def _context_names(records: list[bytes], exported: Exported) -> list[str]:
+    names: Counter[str] = Counter()
+    for record in records:
+        if b'"context":{' in record:
+            with contextlib.suppress(orjson.JSONDecodeError):  # `_parse` leaves this record out.
+                names.update(list(orjson.loads(record).get("context", ())))
+    if len(names) > MAX_CONTEXT_NAMES:
+        exported.warnings.append(
+            f"Events have {len(names):,} names in their context, and the {MAX_CONTEXT_NAMES} "
+            "commonest were exported. Send the same few names with every event."
+        )
+    return sorted(name for name, _ in names.most_common(MAX_CONTEXT_NAMES))
+
+
+def _parse(records: list[bytes], log: Log, context_names: list[str]) -> pl.DataFrame:
     """The records as rows, without any that is cut off or damaged."""
     times = [name for name, kind in SCHEMAS[log].items() if kind == TIME]
     schema = {**SCHEMAS[log], **dict.fromkeys(times, pl.Float64())}
+    if context_names:
+        schema["context"] = pl.Struct(dict.fromkeys(context_names, pl.String()))
     with contextlib.suppress(pl.exceptions.PolarsError, TypeError):
         rows = pl.read_ndjson(b"\n".join(records), schema=schema).drop_nulls(times)
-        return rows.with_columns(_as_time(pl.col(times)))
+        rows = rows.with_columns(_as_time(pl.col(times)))
+        return rows.unnest("context", separator=".") if context_names else rows
     if len(records) == 1:
         return SCHEMAS[log].to_frame()
-    half = len(records) // 2
-    return pl.concat([_parse(records[:half], log), _parse(records[half:], log)])
+    halves = records[: len(records) // 2], records[len(records) // 2 :]
+    return pl.concat([_parse(half, log, context_names) for half in halves], how="diagonal")
 
 
 def _as_time(seconds: pl.Expr) -> pl.Expr:
@@ -126,7 +150,7 @@ def _as_time(seconds: pl.Expr) -> pl.Expr:
 class _Resends:
     """Drops an event that was sent again once its `event_id` had left the user's history."""
 
-    COLUMNS = ("user_id", "item_id", "event_id")
+    COLUMNS = ("user_id", "item_id", "event_type", "event_id")
 
     def __init__(self, folder: Path) -> None:
         self._seen = pl.Series("key", [], pl.UInt64)

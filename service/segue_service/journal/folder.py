@@ -8,7 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import polars as pl
+from pydantic import TypeAdapter, ValidationError
 
+from segue.data.event_types import EventKind, EventMeanings
 from segue.errors import InputError
 from segue_service.stores.store import Log
 
@@ -25,6 +27,7 @@ SCHEMAS = {
             "event_id": pl.String(),
             "request_id": pl.String(),
             "received_at": TIME,
+            "rating": pl.Float64(),
         }
     ),
     Log.IMPRESSIONS: pl.Schema(
@@ -45,11 +48,17 @@ SCHEMAS = {
     ),
     Log.MERGES: pl.Schema({"guest_id": pl.String(), "user_id": pl.String(), "merged_at": TIME}),
 }
+"""Events also have a text column `context.NAME` for each name in their `context`."""
 RECORDED_AT = {Log.EVENTS: "received_at", Log.IMPRESSIONS: "timestamp"}
 """The exported logs, and the column that says when the service recorded a row."""
 
 PART = re.compile(r"(?P<last>\d{16})-(?P<started>\d{16})\.parquet")
 """A part's name gives its last position, and which store's log it is of. No other state is kept."""
+EVENT_TYPES = "_event_types.json"
+"""The kind of each event type in which the bundle differs from Segue's table."""
+FILES = rf"\w+/{PART.pattern}|{re.escape(EVENT_TYPES)}"
+"""Matches the path, within the folder, of everything that an export writes."""
+_KINDS = TypeAdapter(dict[str, EventKind])
 
 
 def parts(folder: Path, log: Log) -> list[Path]:
@@ -77,14 +86,30 @@ def read_part(path: Path, columns: Sequence[str] | None = None) -> pl.DataFrame:
 
 
 def write_part(path: Path, rows: pl.DataFrame) -> None:
-    """Replace a part in one step, so that neither a reader nor a crash finds half of it."""
     # polars would report a full disk as a fault in the format, so the bytes are made first.
-    draft, content = path.with_name(".draft"), io.BytesIO()
-    rows.write_parquet(content)
+    rows.write_parquet(content := io.BytesIO())
+    _replace(path, content.getvalue())
+
+
+def read_meanings(folder: Path) -> EventMeanings:
+    path = folder / EVENT_TYPES
+    try:
+        return EventMeanings(_KINDS.validate_json(path.read_bytes()) if path.exists() else {})
+    except (OSError, ValidationError) as error:
+        raise InputError(f"{path} is damaged. Run `segue export` to write it again.") from error
+
+
+def write_meanings(folder: Path, meanings: EventMeanings) -> None:
+    _replace(folder / EVENT_TYPES, _KINDS.dump_json(dict(meanings.given)))
+
+
+def _replace(path: Path, content: bytes) -> None:
+    """Write a file in one step, so that neither a reader nor a crash finds half of it."""
+    draft = path.with_name(".draft")
     with writing_to(path.parent):
         try:
             with draft.open("wb") as file:
-                file.write(content.getbuffer())
+                file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(path)

@@ -1,21 +1,34 @@
 """Reads an export's events as clicks, conversions and value."""
 
-import re
+from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
+from typing import NamedTuple
 
 import polars as pl
 
-from segue.data.event_types import EventMeanings, Meaning
+from segue.data.event_types import EventKind, event_type_key
 from segue_service.journal import folder as layout
+from segue_service.journal.purchases import distinct_purchases, net_of_refunds
 from segue_service.stores.store import MICROSECONDS, Log
 
 METRICS = ("clicks", "conversions", "value")
 
-_CONVERSION = re.compile(
-    r"purchas|order|buy|bought|transaction|sale|conver|subscri|checkout.?complet|complet.*checkout"
-)
-_REFUND = re.compile(r"refund|return|cancel|chargeback")
+_COLUMNS = ("user_id", "item_id", "timestamp", "event_type", "quantity", "value", "request_id")
+_COUNTS_AS = {
+    EventKind.CLICK: "click",
+    EventKind.LIKE: "click",
+    EventKind.CONVERSION: "conversion",
+    EventKind.REFUND: "refund",
+}
+
+
+class Outcomes(NamedTuple):
+    events: pl.DataFrame
+    """Oldest first: `user`, `item`, `request`, `time` in Unix microseconds, and `METRICS`."""
+    event_types: dict[str, str]
+    """What each type counted as: `click`, `conversion`, `refund` or `nothing`."""
+    unmatched_refunds: int
 
 
 def hashed(column: str) -> pl.Expr:
@@ -23,56 +36,64 @@ def hashed(column: str) -> pl.Expr:
     return pl.when(pl.col(column).is_not_null()).then(pl.col(column).hash())
 
 
-def read_outcomes(
-    folder: Path, conversion_types: Collection[str]
-) -> tuple[pl.DataFrame, dict[str, str]]:
-    """The events that count, oldest first, and what each event type counted as.
+def read_outcomes(folder: Path, conversion_types: Collection[str]) -> Outcomes:
+    event_types = _count_types_as(folder, conversion_types)
+    parts = layout.parts(folder, Log.EVENTS)
+    frames = [_classify(layout.SCHEMAS[Log.EVENTS].to_frame(), event_types)]
+    frames += [
+        _classify(layout.read_part(p, [*_COLUMNS, "received_at"]), event_types) for p in parts
+    ]
+    events = pl.concat(frames)
+    bought = distinct_purchases(events.filter(kind="conversion"))
+    purchases, unmatched = net_of_refunds(bought, events.filter(kind="refund"))
+    keys, one, none = (
+        ("user", "item", "request", "time"),
+        pl.lit(1, pl.UInt32),
+        pl.lit(0, pl.UInt32),
+    )
+    clicks = events.filter(kind="click").select(*keys, clicks=one, conversions=none, value=0.0)
+    conversions = purchases.select(*keys, clicks=none, conversions=one, value="value")
+    return Outcomes(pl.concat([clicks, conversions]).sort("time"), event_types, unmatched)
 
-    The columns are `user`, `item`, `request`, `time` in Unix microseconds, and `METRICS`.
-    """
-    kinds: dict[str, str] = {}
-    frames = [_outcomes(layout.SCHEMAS[Log.EVENTS].to_frame(), kinds)]
+
+def _count_types_as(folder: Path, conversion_types: Collection[str]) -> dict[str, str]:
+    """`conversion_types`, if any are named, take the place of the usual ones."""
+    counts: Counter[str] = Counter()
     for part in layout.parts(folder, Log.EVENTS):
-        events = layout.read_part(part, layout.SCHEMAS[Log.EVENTS].names())
-        names = events["event_type"].drop_nulls().unique()
-        kinds |= {name: _kind(name, conversion_types) for name in names if name}
-        frames.append(_outcomes(events, kinds))
-    return pl.concat(frames).sort("time"), dict(sorted(kinds.items()))
+        names = layout.read_part(part, ["event_type"]).to_series().drop_nulls()
+        counts.update(dict(names.value_counts().rows()))
+    meanings, named = layout.read_meanings(folder), set(map(event_type_key, conversion_types))
+    kinds = {name: meanings.kind(name) for name in sorted(counts) if name}
+    steps = [name for name, kind in kinds.items() if kind is EventKind.FULFILMENT]
+    if named:
+        for name, kind in kinds.items():
+            if event_type_key(name) in named:
+                kinds[name] = EventKind.CONVERSION
+            elif kind is EventKind.CONVERSION:
+                kinds[name] = EventKind.CLICK
+    elif steps and EventKind.CONVERSION not in kinds.values():
+        # A shop may first report an order when it is paid or shipped. One step then stands for it.
+        kinds[max(steps, key=counts.__getitem__)] = EventKind.CONVERSION
+    return {name: _COUNTS_AS.get(kind, "nothing") for name, kind in kinds.items()}
 
 
-def _kind(event_type: str, conversion_types: Collection[str]) -> str:
-    if event_type in conversion_types:
-        return "conversion"
-    if EventMeanings().of(event_type) is not Meaning.INTEREST:
-        return "refund" if _REFUND.search(event_type) else "nothing"
-    return "conversion" if not conversion_types and _CONVERSION.search(event_type) else "click"
-
-
-def _outcomes(events: pl.DataFrame, kinds: dict[str, str]) -> pl.DataFrame:
-    value, kind = pl.col("value").fill_null(0), pl.col("kind")
+def _classify(events: pl.DataFrame, event_types: dict[str, str]) -> pl.DataFrame:
+    value, quantity = pl.col("value").fill_null(0), pl.col("quantity").fill_null(0)
     untyped = pl.when(value != 0).then(pl.lit("conversion")).otherwise(pl.lit("click"))
-    by_type = pl.col("event_type").replace_strict(kinds, default=None, return_dtype=pl.String)
+    named = pl.col("event_type").replace_strict(event_types, default=None, return_dtype=pl.String)
+    kind = named.fill_null(untyped)
     # A purchase of a negative amount is how many shops write a return.
-    is_negative = (value < 0) | (pl.col("quantity") < 0).fill_null(False)
-    is_refund = (kind == "refund") | ((kind == "conversion") & is_negative)
-    is_conversion = (kind == "conversion") & ~is_negative
+    is_return = (kind == "conversion") & ((value < 0) | (quantity < 0))
     # A time that was cut to whole seconds must not come before the list that led to it.
     time, received = pl.col("timestamp").to_physical(), pl.col("received_at").to_physical()
     latest = pl.when(time % MICROSECONDS == 0).then(time + MICROSECONDS - 1).otherwise(time)
-    return (
-        events.with_columns(kind=by_type.fill_null(untyped))
-        .filter(kind != "nothing")
-        .select(
-            user=hashed("user_id"),
-            item=hashed("item_id"),
-            request=hashed("request_id"),
-            time=received.clip(time, latest),
-            clicks=(kind == "click").cast(pl.UInt32),
-            conversions=is_conversion.cast(pl.UInt32),
-            value=pl.when(is_refund)
-            .then(-value.abs())
-            .when(is_conversion)
-            .then(value)
-            .otherwise(0),
-        )
-    )
+    return events.select(
+        user=hashed("user_id"),
+        item=hashed("item_id"),
+        request=hashed("request_id"),
+        time=received.clip(time, latest),
+        kind=pl.when(is_return).then(pl.lit("refund")).otherwise(kind).cast(pl.Categorical),
+        type=pl.col("event_type").hash(),
+        value=value.abs(),
+        quantity=quantity.abs(),
+    ).filter(pl.col("kind") != "nothing")

@@ -9,6 +9,8 @@ from collections.abc import Mapping, Sequence
 from statistics import NormalDist
 from typing import NamedTuple, Self
 
+import numpy as np
+
 from segue.arrays import Floats
 
 ALPHA = 0.05
@@ -19,6 +21,7 @@ MIN_USERS = 30
 MIXTURE_SCALE = 0.2
 """The mixture's standard deviation, as a share of the mean: the lift that is found soonest."""
 SHARES_ALPHA = 0.001
+CAP_QUANTILE = 0.99
 
 
 class Sample(NamedTuple):
@@ -41,6 +44,18 @@ class Sample(NamedTuple):
         return _z(ALPHA / 2) * math.sqrt(self.variance / self.users)
 
 
+def cap(values: Floats) -> float:
+    """The most that one user may count for, given the figures of all arms' users together.
+
+    The quantile is of the users whose figure is not zero. Over all users it would be an ordinary
+    order where 2% of them buy, and zero where under 1% do.
+    """
+    active = values[values > 0]
+    if len(active) < MIN_USERS:
+        return math.inf
+    return float(np.quantile(active, CAP_QUANTILE, method="lower"))
+
+
 def pooled(samples: Sequence[Sample]) -> Sample:
     users = sum(sample.users for sample in samples)
     mean = sum(sample.users * sample.mean for sample in samples) / max(users, 1)
@@ -60,14 +75,21 @@ def sequential_margin(a: Sample, b: Sample, arms: int) -> float | None:
     return _boundary(variance, both, arms) * math.sqrt(variance)
 
 
+def beaten_by(samples: Mapping[str, Sample], arm: str) -> list[str]:
+    """The arms that are shown to be better than this one."""
+    own = samples[arm]
+    return [
+        name
+        for name, other in samples.items()
+        if name != arm
+        and other.mean - own.mean > (sequential_margin(other, own, len(samples)) or math.inf)
+    ]
+
+
 def winner(samples: Mapping[str, Sample]) -> str | None:
     """The arm that is shown to be better than every other."""
     best, *others = sorted(samples, key=lambda arm: -samples[arm].mean)
-    for other in others:
-        margin = sequential_margin(samples[best], samples[other], len(samples))
-        if margin is None or samples[best].mean - samples[other].mean <= margin:
-            return None
-    return best if others else None
+    return best if others and all(best in beaten_by(samples, arm) for arm in others) else None
 
 
 def users_needed(overall: Sample, shares: Sequence[float], lift: float) -> int | None:

@@ -57,7 +57,7 @@ def test_lists_and_events_reach_the_results_by_arm(bundle, tmp_path, items):
 
     found = segue("results", tmp_path / "export")
     assert {name: slot["lists"] for name, slot in found["slots"].items()} == {
-        "home": 21,
+        "home": 1 + sum(reply["arm"] == "ours" for reply in replies),
         "(no slot)": 1,
     }
     arms = found["experiments"]["spring"]["arms"]

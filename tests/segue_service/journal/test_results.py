@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 from typer.testing import CliRunner
 
-from exports import DAY, START, experiment, write_export
+from exports import DAY, START, experiment, with_outlier, write_export
 from segue.errors import InputError
 from segue_cli import app
 from segue_service.journal import results as measuring
@@ -91,19 +91,81 @@ def test_an_event_dated_to_the_second_still_follows_its_list(tmp_path):
     assert credited(results(tmp_path, Question())) == {"home": 1}
 
 
-def test_types_count_as_clicks_conversions_refunds_or_nothing(tmp_path):
-    kinds = [("view", 99), (None, None), ("purchase", 50), ("order completed", 20), (None, 7)]
-    kinds += [("refund", 10), ("purchase", -5), ("impression", 9), ("dislike", 9), ("signup", 1)]
-    events = [did(5, "u", "a", kind, value=value) for kind, value in kinds]
-    write_export(tmp_path, [shown("r", 1, "u", "a"), shown("s", 9, "v", "a")], events)
+def test_types_count_by_their_whole_names_and_are_listed(tmp_path):
+    clicks = ["view", "sale_banner_click", "view_order_history", "view_return_policy", None]
+    events = [did(5, "u", "a", kind, value=kind and 99) for kind in clicks]
+    events += [did(5, "u", "a", kind, value=9) for kind in ("impression", "order_failed")]
+    events += [did(5, "u", "a", "purchase", value=50), did(5, "u", "b", None, value=12)]
+    write_export(tmp_path, [shown("r", 1, "u", "ab"), shown("s", 9, "v", "a")], events)
     home = results(tmp_path, Question())["slots"]["home"]
-    assert home["credited"] == {"clicks": 3, "conversions": 3, "value": 62}
+    assert home["credited"] == {"clicks": 5, "conversions": 2, "value": 62}
     assert (home["click_rate"], home["users"]) == (0.5, 2)
     # The two users' values are 62 and 0, so the standard error is 31.
-    expected = {"mean": 31, "low": 31 - 1.96 * 31, "high": 31 + 1.96 * 31}
+    expected = {"mean": 31, "low": 0, "high": 31 + 1.96 * 31}
     assert home["per_user"]["value"] == pytest.approx(expected, abs=0.01)
-    chosen = results(tmp_path, Question(conversion_events=["signup"]))
-    assert credited(chosen, "conversions") == {"home": 2}
+    chosen = results(tmp_path, Question(conversion_events=["View Order History"]))
+    assert (credited(chosen, "value"), chosen["warnings"]) == ({"home": 99 + 12}, [])
+    printed = CliRunner().invoke(app, ["results", str(tmp_path)]).stdout
+    assert 'Counted as conversions: "purchase"\n' in printed
+    assert 'Not counted: "impression", "order_failed"\n' in printed
+
+
+@pytest.mark.parametrize(
+    ("story", "conversions", "value"),
+    [
+        ("0 order_placed 50, 1 order_shipped 50, 3 order_delivered 50", 1, 50),
+        ("1 order_shipped 50, 2 order_shipped 50, 3 order_delivered 50", 2, 100),
+        ("0 checkout_completed 0, 0.001 order_placed 50", 1, 50),
+        ("0 order 5, 0 order 5, 0.001 purchase 5, 0.001 purchase 5", 2, 10),
+        ("0 rent 5, 2 buy 50", 2, 55),
+        ("0 order_placed 50, 1 order_cancelled 0", 0, 0),
+        ("0 purchase 50, 0 refund 50", 0, 0),
+        ("0 purchase 50, 30 return 50", 0, 0),
+        ("0 purchase 50, 1 refund 10, 2 purchase -5", 1, 40),
+        ("0 purchase 50, 1 refund 10, 2 refund 5", 1, 35),
+        ("0 purchase 20, 1 purchase 50, 2 cancel 0, 3 refund 50", 1, 20),
+        ("0 purchase 20, 1 purchase 50, 2 cancel 0, 3 cancel 0", 0, 0),
+        ("0 purchase 50, 1 cancel 0, 2 purchase 30", 1, 30),
+        ("-2 purchase 50, 1 refund 50", 0, 0),
+        ("0 refund 50, 1 purchase 30", 1, 30),
+    ],
+)
+def test_an_order_counts_once_less_what_was_undone(tmp_path, story, conversions, value):
+    steps = map(str.split, story.split(", "))
+    events = [did(5 + float(day) * DAY, "u", "a", kind, value=float(v)) for day, kind, v in steps]
+    events.append(did(DAY / 2, "someone else", "a", "refund"))
+    write_export(tmp_path, [shown("r", 1, "u", "a", arm="ours")], events)
+    found = results(tmp_path, Question())
+    ours = found["experiments"]["spring"]["arms"]["ours"]
+    expected = pytest.approx({"clicks": 0, "conversions": conversions, "value": value})
+    assert ours["credited"] == expected
+    assert {metric: figure["mean"] for metric, figure in ours["per_user"].items()} == expected
+    assert found["events"]["unmatched_refunds"] == 1 + story.startswith("0 refund")
+
+
+def test_returning_one_of_several_leaves_the_rest(tmp_path):
+    events = [did(5, "u", "a", "buy", value=30, quantity=3), did(9, "u", "a", "buy", quantity=-1)]
+    found = results(write_export(tmp_path, [shown("r", 1, "u", "a")], events), Question())
+    expected = {"clicks": 0, "conversions": 1, "value": 20}
+    assert found["slots"]["home"]["credited"] == pytest.approx(expected)
+
+
+def test_an_external_arms_lists_do_not_dilute_its_slot(tmp_path):
+    lists = [shown("1", 1, "u", "a", arm="ours"), shown("2", 1, "v", "", arm="theirs")]
+    found = results(write_export(tmp_path, lists, [did(5, user, "a") for user in "uv"]), Question())
+    home, theirs = found["slots"]["home"], found["experiments"]["spring"]["arms"]["theirs"]
+    assert (home["lists"], home["click_rate"], home["per_user"]["clicks"]["mean"]) == (1, 1, 1)
+    assert (theirs["external"], theirs["lists"], theirs["click_rate"]) == (True, 1, None)
+    assert theirs["per_user"]["clicks"]["mean"] == 1
+
+
+def test_since_leaves_out_earlier_lists_and_events_and_the_dates_are_given(tmp_path):
+    lists = [shown(str(day), day * DAY, "u", "a") for day in range(4)]
+    write_export(tmp_path, lists, [did(day * DAY + 5, "u", "a") for day in range(4)])
+    found = results(tmp_path, Question(since=datetime.fromtimestamp(START + 1.5 * DAY, UTC)))
+    assert (found["lists"], found["events"]["total"]) == (2, 2)
+    dates = [datetime.fromisoformat(found[end]).timestamp() for end in ("first_list", "last_list")]
+    assert dates == [START + 2 * DAY, START + 3 * DAY]
 
 
 def test_arms_are_compared_on_all_events_after_a_users_first_list(tmp_path):
@@ -138,6 +200,38 @@ def test_the_winner_is_the_arm_that_beats_every_other(tmp_path, rates, winner):
     spring = judged(tmp_path, *experiment(np.random.default_rng(0), 6_000, rates))
     assert (spring["winner"], spring["warnings"]) == (winner, [])
     assert (spring["needed"] is None) == bool(winner)
+
+
+def test_the_better_arm_comes_first_and_arms_that_have_lost_are_named(tmp_path):
+    rates = {"a": 0.1, "b": 0.4, "c": 0.4}
+    spring = judged(tmp_path, *experiment(np.random.default_rng(0), 6_000, rates))
+    beaten_by = {name: arm["beaten_by"] for name, arm in spring["arms"].items()}
+    assert beaten_by == {"a": ["b", "c"], "b": [], "c": []}
+    assert "a has lost to b and c." in spring["verdict"]
+    assert all(c["lift"] >= 0 for c in spring["comparisons"] if c["metric"] == "conversions")
+    assert len(str(spring["needed"]["more_users"]).rstrip("0")) <= 2
+
+
+@pytest.mark.parametrize("arm", "ab")
+@pytest.mark.parametrize(("outlier", "metric"), [("order", "value"), ("bot", "conversions")])
+def test_one_outlier_is_capped_and_hides_no_winner(tmp_path, outlier, metric, arm):
+    impressions, events = experiment(np.random.default_rng(0), 6_000, {"a": 0.2, "b": 0.4})
+    spring = judged(tmp_path, *with_outlier(impressions, events, outlier, arm), metric=metric)
+    assert spring["winner"] == "b"
+    assert 1 <= spring["caps"][metric]["users"] <= 20
+    assert "figures were capped" in CliRunner().invoke(app, ["results", str(tmp_path)]).stdout
+
+
+def test_a_cap_spares_ordinary_buyers_however_few_users_buy():
+    assert statistics.cap(np.r_[np.zeros(100_000), np.arange(1, 101)]) == 99
+
+
+def test_slots_that_split_users_differently_under_one_name_give_no_winner(tmp_path):
+    impressions, events = experiment(np.random.default_rng(0), 6_000, {"a": 0.2, "b": 0.4})
+    write_export(tmp_path, [shown("r", 1, "u", "a", "cart", "a", share=0.9)], [])
+    spring = judged(tmp_path, impressions, events)
+    assert (spring["winner"], spring["arms"]["a"]["beaten_by"]) == (None, [])
+    assert "different arms or shares" in spring["warnings"][0]
 
 
 @pytest.mark.parametrize("kept", [0.8, 0])
