@@ -120,7 +120,7 @@ def _read_filters(texts: list[str], catalog: "Catalog") -> dict[str, Any]:
             raise RequestError(f"filter: put all conditions on {name!r} in one JSON.")
         dtype = catalog.column(name, "filter").dtype
         value: str | float | bool = written
-        if sign in COMPARISONS or dtype.is_numeric():
+        if dtype.is_numeric() or (sign in COMPARISONS and not dtype.is_temporal()):
             value = _read_number(written, f"filter: {name}")
         elif dtype.to_python() is bool:
             value = {"true": True, "false": False}.get(written.lower(), written)

@@ -55,7 +55,8 @@ class Catalog:
         return self.frame[name]
 
     def attributes(self, items: Ints, columns: Iterable[str]) -> list[dict[str, Any]]:
-        values = {name: self.frame[name].gather(items).to_list() for name in columns}
+        """These items' values, as JSON can hold them."""
+        values = {name: dates_as_text(self.frame[name].gather(items)).to_list() for name in columns}
         return [{name: values[name][row] for name in values} for row in range(len(items))]
 
     def search(self, text: str, limit: int, preference: Floats) -> Ints:
@@ -77,6 +78,13 @@ class Catalog:
         columns = filter(None, (self.title_column, "item_id"))
         text = pl.concat_str(columns, separator=" ", ignore_nulls=True).str.to_lowercase()
         return self.frame.select(text).to_series()
+
+
+def dates_as_text(column: pl.Series) -> pl.Series:
+    """A column of dates, or of times in UTC, in ISO 8601. Any other is left as it is."""
+    if not column.dtype.is_temporal():
+        return column
+    return column.dt.to_string("%F" if column.dtype == pl.Date else "%FT%T%.fZ")
 
 
 def _as_read(item_id: str) -> str:

@@ -1,17 +1,19 @@
 """A request's `filter`, as a mask over the catalog."""
 
 import operator
+import time
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 import polars as pl
 from polars.datatypes import DataTypeClass
 
-from segue.arrays import Bools
+from segue.arrays import Bools, Ints
 from segue.data.catalog import Catalog
+from segue.data.moments import unix_seconds
 from segue.errors import RequestError
-from segue.ranking.conditions import Condition, Value
+from segue.ranking.conditions import NOW, Condition, Value, read_date
 
 CACHE_BYTES = 32 << 20
 LONGEST_CACHED = 8_192
@@ -27,20 +29,44 @@ class Filters:
         self._catalog = catalog
         size = max(16, CACHE_BYTES // (len(catalog) + LONGEST_CACHED))
         self._cached = lru_cache(size)(self._build)
+        self._dates = cache(self._distinct_dates)
 
-    def masks(self, conditions: Mapping[str, Condition], field: str = "filter") -> list[Bools]:
-        """`field` is where the request has these conditions, for messages."""
+    def masks(
+        self, conditions: Mapping[str, Condition], field: str = "filter", now: float | None = None
+    ) -> list[Bools]:
+        """`field` is where the request has these conditions, for messages.
+
+        `now` is in Unix seconds, and by default the clock's.
+        """
         masks = []
         for name, condition in conditions.items():
             key = condition.model_dump_json(by_alias=True, exclude_none=True, warnings=False)
             build = self._cached if len(key) <= LONGEST_CACHED else self._build
             try:
-                masks.append(build(name, key))
+                moment = self._stand_in(name, now) if condition.uses_now else 0
+                masks.append(build(name, key, moment))
             except RequestError as error:
                 raise RequestError(field + str(error).removeprefix("filter")) from None
         return masks
 
-    def _build(self, name: str, key: str) -> Bools:
+    def period(self, conditions: Mapping[str, Condition], now: float | None) -> tuple[int, ...]:
+        """A key for caching what is made of these masks. It changes as "now" passes a date."""
+        return tuple(self._stand_in(name, now) for name in conditions if conditions[name].uses_now)
+
+    def _stand_in(self, name: str, now: float | None) -> int:
+        """The first microsecond that compares with all of a column's dates as `now` does."""
+        if name not in self._catalog.frame.columns:
+            return 0
+        dates, moment = self._dates(name), _microseconds(time.time() if now is None else now)
+        passed = int(dates.searchsorted(moment, "right"))
+        return min(moment, int(dates[passed - 1]) + 1) if passed else -(2**62)
+
+    def _distinct_dates(self, name: str) -> Ints:
+        column = self._catalog.frame[name]
+        dates = column if column.dtype.is_temporal() else pl.Series(dtype=pl.Date)
+        return dates.drop_nulls().dt.epoch("us").unique().sort().to_numpy()
+
+    def _build(self, name: str, key: str, now: int) -> Bools:
         condition = Condition.model_validate_json(key)
         column = self._catalog.column(name, "filter")
         is_list = isinstance(column.dtype, pl.List)
@@ -48,6 +74,8 @@ class Filters:
         value = pl.element() if is_list else pl.first()
         if dtype.is_numeric():
             value = value.cast(pl.Float64)
+        elif dtype.is_temporal():
+            value = value.dt.epoch("us")
 
         def matches(test: pl.Expr) -> Bools:
             test = pl.first().list.eval(test).list.any() if is_list else test
@@ -57,14 +85,22 @@ class Filters:
         if condition.one_of is not None:
             wanted.append(value.is_in(_typed(condition.one_of, name, dtype).implode()))
         for word, compare in COMPARISONS.items():
-            if (bound := getattr(condition, word)) is not None:
-                if not dtype.is_numeric():
-                    raise RequestError(f"filter.{name}.{word}: the column does not hold numbers.")
-                wanted.append(compare(value, bound))
+            if (bound := getattr(condition, word)) is None:
+                continue
+            if dtype.is_temporal():
+                bound = now if bound == NOW else _typed([bound], f"{name}.{word}", dtype)[0]
+            elif isinstance(bound, str) or not dtype.is_numeric():
+                kind = "dates" if isinstance(bound, str) else "numbers"
+                raise RequestError(f"filter.{name}.{word}: the column does not hold {kind}.")
+            wanted.append(compare(value, bound))
         mask = matches(pl.all_horizontal(wanted)) if wanted else np.ones(len(column), np.bool_)
         if condition.not_in is not None:
             mask = mask & ~matches(value.is_in(_typed(condition.not_in, name, dtype).implode()))
         return mask
+
+
+def _microseconds(seconds: float) -> int:
+    return round(seconds * 1e6)
 
 
 def _typed(values: Sequence[Value], name: str, dtype: pl.DataType | DataTypeClass) -> pl.Series:
@@ -74,6 +110,15 @@ def _typed(values: Sequence[Value], name: str, dtype: pl.DataType | DataTypeClas
         if kinds <= {int, float}:
             return pl.Series([float(value) for value in values], dtype=pl.Float64)
         raise RequestError(f"filter.{name}: the column holds numbers.")
+    if dtype.is_temporal():
+        try:
+            seconds = [
+                read_date(value).timestamp() if isinstance(value, str) else unix_seconds(value)
+                for value in values
+            ]
+        except ValueError:
+            raise RequestError(f"filter.{name}: the column holds dates, like 2025-04-02.") from None
+        return pl.Series(list(map(_microseconds, seconds)), dtype=pl.Int64)
     if dtype == pl.Boolean:
         if kinds <= {bool}:
             return pl.Series(values, dtype=pl.Boolean)

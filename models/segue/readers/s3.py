@@ -14,6 +14,8 @@ from segue.readers.wording import cause, printable, without_password
 
 SCHEME = "s3://"
 CONNECT_SECONDS = 3
+UPLOAD_ATTEMPTS = 10
+"""botocore's random waits double from 1 second up to 20, so these span a minute on average."""
 
 
 def is_s3(place: object) -> bool:
@@ -23,7 +25,8 @@ def is_s3(place: object) -> bool:
 class Bucket:
     """The bucket of an `s3://bucket/key` URL. Every failure is an `InputError` with its cause."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, is_patient: bool = False) -> None:
+        """`is_patient` is for uploading finished work. AWS_MAX_ATTEMPTS sets all attempts."""
         self.name, _, self.key = url.removeprefix(SCHEME).partition("/")
         self._url = printable(without_password(url), 300)
         if ":" in self.name or "@" in self.name:
@@ -35,7 +38,10 @@ class Bucket:
             import boto3
             from botocore.config import Config
 
-        config = Config(connect_timeout=CONNECT_SECONDS, retries={"total_max_attempts": 2})
+        retries: Any = {"mode": "standard"}  # Three attempts.
+        if is_patient and "AWS_MAX_ATTEMPTS" not in os.environ:
+            retries["total_max_attempts"] = UPLOAD_ATTEMPTS
+        config = Config(connect_timeout=CONNECT_SECONDS, retries=retries)
         with self._explained():
             self._client: Any = boto3.Session().client("s3", config=config)
 
@@ -85,18 +91,23 @@ class Bucket:
 def staged_output(out: str | Path) -> Iterator[Path]:
     """A local path at which to write a file. If `out` is on S3, it is then uploaded.
 
-    A missing bucket is refused before the work starts. Nothing is uploaded if the work fails.
+    A missing bucket is refused before the work starts. Nothing is uploaded if the work fails,
+    and the file is kept if the upload does.
     """
     if not is_s3(out):
         yield Path(out)
         return
-    bucket = Bucket(str(out))
-    bucket.check_exists()
+    Bucket(str(out)).check_exists()
+    bucket = Bucket(str(out), is_patient=True)
     key = bucket.key.strip("/")
     with tempfile.TemporaryDirectory(prefix="segue-") as folder:
         path = Path(folder, Path(key).name.lstrip(".") or "output")
         yield path
-        bucket.upload(path, key)
+        try:
+            bucket.upload(path, key)
+        except InputError as error:
+            kept = path.rename(Path(tempfile.mkdtemp(prefix="segue-"), path.name))
+            raise InputError(f"{error} The finished file is kept at {kept}.") from None
 
 
 @contextmanager
@@ -120,6 +131,7 @@ def mirrored_folder(out: str | Path, pattern: str) -> Iterator[Path]:
                     shutil.copyfileobj(body, file)
                 os.utime(folder / name, (0, 0))  # Any later time marks a change.
         yield folder
+        bucket = Bucket(str(out), is_patient=True)
         for path in sorted(folder.rglob("*")):
             name = path.relative_to(folder).as_posix()
             if re.fullmatch(pattern, name) and path.stat().st_mtime:

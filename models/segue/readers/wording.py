@@ -35,4 +35,4 @@ def cause(error: BaseException) -> str:
 def without_password(text: str) -> str:
     """Hide the password of any URL or connection string in a text."""
     text = re.sub(r"(?i)(password=)('[^']*'|[^&\s]*)", r"\1***", text)
-    return re.sub(r"(?s)(\w:/+[^:/]*:).*@", r"\1***@", text)
+    return re.sub(r"(?s)(\w:/+[^:/]*:)(?!\d+/[^@?]*\?\w+=).*@", r"\1***@", text)

@@ -4,7 +4,10 @@ import gzip
 import io
 import socket
 import sys
+from contextlib import nullcontext
 from datetime import UTC, datetime
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
 from uuid import UUID
 
 import pandas as pd
@@ -82,6 +85,25 @@ def test_postgres_types_keep_their_usual_spelling(database):
     query = "SELECT 7 AS id, 'Mug' AS title, 1.250::numeric AS price, ARRAY['a', 'b'] AS tags"
     items = read_items(database, ReadOptions(items_query=query))
     assert (items.frame.rows(), items.warnings) == ([("7", "Mug", 1.25, ["a", "b"])], ())
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgresql://{place}?user=me@corp&password=p@ss/w:d",
+        "postgresql://me@corp:p@ss/w:d@{place}?application_name=a@b",
+        "postgresql://me%40corp:p%40ss%2Fw%3Ad@{place}",
+    ],
+)
+def test_an_at_sign_may_stand_in_the_user_the_password_or_the_query(database, url):
+    in_database(database, 'DROP ROLE IF EXISTS "me@corp"')
+    in_database(database, """CREATE ROLE "me@corp" LOGIN PASSWORD 'p@ss/w:d'""")
+    url = url.format(place=database.rpartition("@")[2])
+    query = "SELECT current_user::text AS user_id, 'a' AS sku"
+    assert read_log(url, ReadOptions(query=query)).user_ids.to_list() == ["me@corp"]
+    with pytest.raises(InputError, match="needs a query") as caught:
+        read_log(url)
+    assert "ss/w" not in str(caught.value)
 
 
 def test_a_query_changes_nothing(database):
@@ -179,6 +201,38 @@ def test_output_reaches_s3_only_if_the_work_succeeds(s3):
     assert keys == ["out/a.csv"]
     with pytest.raises(InputError, match="NoSuchBucket"), staged_output("s3://none/a.csv"):
         pytest.fail("the work began")
+
+
+@pytest.mark.parametrize("failures", [5, 1000])
+def test_an_upload_outlasts_an_outage_or_else_keeps_its_file(monkeypatch, tmp_path, failures):
+    puts = []
+
+    class Flaky(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def do_GET(self, status=200):
+            self.send_response(status)
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+
+        def do_PUT(self):
+            puts.append(self.rfile.read(int(self.headers["Content-Length"])))
+            self.do_GET(503 if len(puts) <= failures else 200)
+
+    monkeypatch.setattr("botocore.endpoint.time.sleep", lambda seconds: None)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.delenv("AWS_MAX_ATTEMPTS", raising=False)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Flaky) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("AWS_ACCESS_KEY_ID", "made-up")
+        monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "made-up")
+        outcome = pytest.raises(InputError, match="is kept at") if failures > 5 else nullcontext()
+        with outcome, staged_output("s3://shop/top.csv") as path:
+            path.write_text("lists")
+        server.shutdown()
+    kept = [path.read_text() for path in tmp_path.rglob("top.csv")]
+    assert (len(puts), kept) == ((10, ["lists"]) if failures > 5 else (6, []))
 
 
 @pytest.fixture

@@ -11,6 +11,11 @@ from segue.readers.wording import cause, printable, without_password
 CONNECT_SECONDS = 5
 
 _SCHEME = re.compile(r"(?i)postgres(ql)?(\+\w+)?://")
+# A password may hold anything, so it runs to the first @ that a host can follow.
+_PARTS = re.compile(
+    r"(?s)(?:(?P<user>[^:/?]*?)(?::(?P<password>.*?))?@)??"
+    r"(?P<place>(?:\[[^]@]*\]|:\d+|[^@:/?\[])*+(?:/[^@?]*)?)(?:\?(?P<query>\w+=.*)?)?"
+)
 
 
 def is_postgres(source: object) -> bool:
@@ -67,15 +72,11 @@ def _uuid_text(cells: pl.Expr) -> pl.Expr:
 
 
 def _libpq_uri(url: str) -> str:
-    """Escape the password, as libpq would take a part of `p@ss/word` for the host and quote it."""
-    rest = _SCHEME.sub("", url, count=1)
-    rest = re.sub(r"(?<=[?&]password=)[^&]*", lambda found: _escaped(found[0]), rest)
-    if login := re.match(r"(?s)([^:/]*):(.*)@", rest):
-        rest = f"{_escaped(login[1])}:{_escaped(login[2])}@{rest[login.end() :]}"
-    if "connect_timeout=" not in rest:
-        rest += f"{'&' if '?' in rest else '?'}connect_timeout={CONNECT_SECONDS}"
-    return f"postgresql://{rest}"
-
-
-def _escaped(text: str) -> str:
-    return quote(unquote(text), safe="")
+    """Escape every value, as libpq would take a part of `p@ss/word` for the host and quote it."""
+    if not (parts := _PARTS.fullmatch(_SCHEME.sub("", url, count=1))):
+        raise InputError("Write the database's URL like postgresql://user@host:5432/name.")
+    given = (pair.partition("=")[::2] for pair in (parts["query"] or "").split("&"))
+    values = {"connect_timeout": str(CONNECT_SECONDS), "user": parts["user"]}
+    values |= {"password": parts["password"], **dict(given)}
+    pairs = (f"{name}={quote(unquote(text), safe='')}" for name, text in values.items() if text)
+    return f"postgresql://{parts['place']}?{'&'.join(pairs)}"
