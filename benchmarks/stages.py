@@ -19,7 +19,7 @@ from segue import Recommender
 from segue.bundle.opening import Bundle
 from segue.ranking.model_choice import ModelKey
 from segue.runtimes.onnx import OnnxRuntime
-from segue_service.inference.request import RecommendRequest
+from segue_service.inference.pending import RecommendRequest
 
 MODELS = ("isdsrec:one_pass", "blend", "epic:inline")
 STAGES = ("parse", "resolve", "graphs", "int8 scores", "rest of ranking", "reply")

@@ -80,8 +80,7 @@ def demo(
         )
         if serve:
             # A port in use should not show only after training.
-            with server.listen(settings) as listener:
-                port = listener.getsockname()[1]
+            port = server.with_address(settings).port
         if Bundle(bundle).current() is None:
             _train(bundle, as_json)
         if not slots.exists():

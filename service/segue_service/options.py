@@ -32,7 +32,8 @@ class AccessOptions(BaseModel):
     model_config = StoreOptions.model_config
 
     api_key: tuple[SecretStr, ...] = Field(
-        default=(), description="Require this key. Repeat the flag to rotate keys."
+        default=(),
+        description="Require this key, or a token signed with it. Repeat to rotate keys.",
     )
     admin_key: tuple[SecretStr, ...] = Field(
         default=(), description="A key that may also read and erase histories and set availability."
@@ -67,7 +68,7 @@ class ServerOptions(BaseModel):
         default=15,
         ge=1,
         le=86_400,
-        description="Close a connection that is idle or slow this long.",
+        description="Close a connection that has been idle this long.",
     )
     drain_seconds: int = Field(
         default=0, ge=0, le=3_600, description="Go on taking requests this long after SIGTERM."

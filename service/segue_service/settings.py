@@ -2,9 +2,9 @@
 
 import re
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
-from pydantic import SecretStr, ValidationError, field_validator, model_validator
+from pydantic import SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from segue.errors import InputError, describe
@@ -52,8 +52,15 @@ class ServeSettings(StoreSettings, JournalOptions, AccessOptions, ServerOptions)
             raise ValueError("give a scheme and a host, as in https://shop.example, or *.")
         return origins
 
-    @model_validator(mode="after")
-    def _check_keys(self) -> Self:
-        if self.admin_key and not self.api_key:
-            raise InputError("--admin-key alone would leave the other routes open. Add --api-key.")
-        return self
+    def as_variables(self) -> dict[str, str]:
+        """The environment from which a worker's process reads these same settings."""
+        given = {name: getattr(self, name) for name in self.model_fields_set}
+        return {f"SEGUE_{name.upper()}": _as_text(value) for name, value in given.items()}
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, tuple):
+        return ",".join(map(_as_text, value))
+    if isinstance(value, SecretStr):
+        return value.get_secret_value()
+    return "" if value is None else str(value)

@@ -9,7 +9,7 @@ import typer
 import yaml
 
 from segue_cli import app
-from segue_service.process.worker import GRACE_SECONDS
+from segue_service.process.server import GRACE_SECONDS
 from segue_service.settings import ServeSettings
 
 VARIABLES = {f"SEGUE_{name.upper()}" for name in ServeSettings.model_fields}

@@ -82,7 +82,7 @@ def in_process(bundle, **flags):
 
     from segue_service import create_app
 
-    with TestClient(create_app(bundle, **flags)) as client:
+    with TestClient(create_app(bundle, **{"no_auth": True} | flags)) as client:
         yield App(client)
 
 

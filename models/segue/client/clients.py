@@ -1,11 +1,13 @@
 """Sends the calls, with time-outs and retries. Every failure is a `ServiceError`."""
 
 import asyncio
+import math
 import time
 from collections.abc import Iterable, Mapping
 from typing import Any, Self, Unpack
 
 import httpx
+import jwt
 
 from segue.client import calls
 from segue.client.calls import (
@@ -22,9 +24,11 @@ from segue.client.calls import (
     Upload,
     UserEvent,
 )
+from segue.errors import RequestError
 from segue.ranking.request import DEFAULT_K
 
 LOCAL = "http://127.0.0.1:8000"
+TOKEN_SECONDS = 3_600
 
 
 class Client:
@@ -34,7 +38,7 @@ class Client:
         self, url: str = LOCAL, *, key: str | None = None, timeout: float = 5, retries: int = 2
     ) -> None:
         self._http = httpx.Client(base_url=url, headers=_headers(key), timeout=timeout)
-        self._retries = retries
+        self._key, self._retries = key, retries
 
     def recommend(
         self, history: History = (), k: int = DEFAULT_K, **options: Unpack[Options]
@@ -83,6 +87,10 @@ class Client:
         """The live version and its figures."""
         return self._send(calls.model())
 
+    def token(self, user_id: Id, seconds: float = TOKEN_SECONDS) -> str:
+        """A credential for one user's page or app, signed with this client's API key."""
+        return _token(self._key, user_id, seconds)
+
     def close(self) -> None:
         self._http.close()
 
@@ -113,7 +121,7 @@ class AsyncClient:
         self, url: str = LOCAL, *, key: str | None = None, timeout: float = 5, retries: int = 2
     ) -> None:
         self._http = httpx.AsyncClient(base_url=url, headers=_headers(key), timeout=timeout)
-        self._retries = retries
+        self._key, self._retries = key, retries
 
     async def recommend(
         self, history: History = (), k: int = DEFAULT_K, **options: Unpack[Options]
@@ -164,6 +172,10 @@ class AsyncClient:
         """The live version and its figures."""
         return await self._send(calls.model())
 
+    def token(self, user_id: Id, seconds: float = TOKEN_SECONDS) -> str:
+        """A credential for one user's page or app, signed with this client's API key."""
+        return _token(self._key, user_id, seconds)
+
     async def close(self) -> None:
         await self._http.aclose()
 
@@ -185,6 +197,14 @@ class AsyncClient:
                 return call.result(outcome)
             await asyncio.sleep(seconds)
             attempt += 1
+
+
+def _token(key: str | None, user_id: Id, seconds: float) -> str:
+    if not key:
+        raise RequestError("A token is signed with an API key. Pass `key=` to the client.")
+    if user_id is None or user_id == "":
+        raise RequestError("user_id: a token needs one. For a guest, make up an ID.")
+    return jwt.encode({"sub": str(user_id), "exp": math.ceil(time.time() + seconds)}, key, "HS256")
 
 
 def _headers(key: str | None) -> dict[str, str]:

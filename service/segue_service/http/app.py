@@ -10,7 +10,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import Response
 
 from segue.errors import InputError
-from segue_service.http.access import OPEN_ROUTES, SECURITY_SCHEMES, foreign_origin
+from segue_service.http.access import SECURITY_SCHEMES, Access, Role, foreign_origin
 from segue_service.http.endpoints import Context, Endpoint, no_such_route
 from segue_service.http.errors import error_response
 from segue_service.http.routes import histories, items, pages, recommend, status
@@ -30,18 +30,21 @@ def create_app(bundle: str | Path, **flags: Any) -> FastAPI:
     """Segue's HTTP API, to run, to mount in another app or to test with `TestClient`.
 
     The keyword arguments are the flags of `segue serve`, as in `state_dir=` and `api_key=`.
+    The admin routes are closed, unless `admin_key=` guards them or `no_auth=True` opens them.
     The bundle is loaded here. Raises `SegueError` if it or a flag can't be used.
     """
     for name in flags.keys() & SERVER_FLAGS:
         raise InputError(f"{name}: set this on the server that runs the app, such as uvicorn.")
-    return app_for(Service(ServeSettings(bundle=bundle, **flags)))
+    settings = ServeSettings(bundle=bundle, **flags)
+    return app_for(Service(settings), opens_admin_routes=settings.no_auth)
 
 
-def app_for(service: Service, **fastapi_options: Any) -> FastAPI:
-    context = Context(service)
-    app = _App(lifespan=context.loop.lifespan, **fastapi_options)
+def app_for(service: Service, opens_admin_routes: bool, **fastapi_options: Any) -> FastAPI:
+    context = Context(service, Access(service.settings, opens_admin_routes))
+    app = _App(**{"lifespan": context.loop.lifespan, **fastapi_options})
     app.state.segue = context
-    weakref.finalize(app, context.loop.stop_thread)
+    # By the time of the exit handlers no thread can take work, and nothing is left to write.
+    weakref.finalize(app, context.loop.stop_thread).atexit = False
     service.metrics.declare_routes(endpoint.path for endpoint in ENDPOINTS)
     if service.settings.cors_origin:
         app.add_middleware(
@@ -77,8 +80,8 @@ class _App(FastAPI):
     def openapi(self) -> dict[str, Any]:
         spec = super().openapi()
         spec["components"].setdefault("securitySchemes", {}).update(SECURITY_SCHEMES)
-        for path in {endpoint.path for endpoint in ENDPOINTS} - OPEN_ROUTES:
-            for operation in spec["paths"][path].values():
+        for endpoint in (each for each in ENDPOINTS if each.role is not Role.ANYONE):
+            for operation in spec["paths"][endpoint.path].values():
                 # The empty choice is for a service that was started with no key.
                 operation["security"] = [*({name: []} for name in SECURITY_SCHEMES), {}]
         return spec

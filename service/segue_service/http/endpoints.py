@@ -1,12 +1,14 @@
-"""The route class: check a call's key, parse its arguments, run it, count it and log it.
+"""The route class: check a call's rights, parse its arguments, run it, count it and log it.
 
 FastAPI finds the route, and writes the OpenAPI spec from its signature. Its dependency solver and
 reply checks are skipped, as they take longer than a model does.
 """
 
 import asyncio
+from collections.abc import Callable, Iterable
+from functools import partial
 from time import perf_counter
-from typing import Any, get_type_hints
+from typing import Any, TypeVar, get_type_hints
 from urllib.parse import unquote
 
 import orjson
@@ -21,36 +23,42 @@ from starlette.types import Receive, Scope, Send
 
 from segue.errors import RequestError, describe
 from segue.ranking.recommendation import new_request_id
-from segue_service.errors import Failure, overloaded
-from segue_service.http.access import OPEN_ROUTES, Access
+from segue_service.errors import Failure
+from segue_service.http.access import Access, Rights, Role
 from segue_service.http.errors import as_failure, error_response
 from segue_service.http.hosting import ServiceLoop
 from segue_service.http.parsing import is_large, parse_body, read_body
 from segue_service.http.schemas import ErrorReply, UserPath
-from segue_service.inference.batcher import LaneFull
-from segue_service.inference.request import Caller
+from segue_service.inference.pending import Caller
 from segue_service.inference.service import Service
 from segue_service.telemetry import logging
 from segue_service.telemetry.metrics import UNMATCHED
 
-SEND_WHOLE = "segue.send_whole"
-"""In a scope, the server's quicker way to send a reply. It gives False if ASGI's must be used."""
+Function = TypeVar("Function", bound=Callable[..., Any])
+NamedUsers = Callable[[Any], Iterable[str | None]]
+"""From a route's body to the users that it names."""
+
+WATCH_AFTER_SECONDS = 0.05
+"""Only a call that takes this long is worth a task to see whether its caller is still there."""
+
+
+def allow(role: Role, users: NamedUsers | None = None) -> Callable[[Function], Function]:
+    """Say who may call a route. One that doesn't say needs an API key."""
+    assert users or role is not Role.USER, "A token is checked against the users that a call names."
+
+    def mark(function: Function) -> Function:
+        vars(function).update(role=role, users=users)
+        return function
+
+    return mark
 
 
 class Context:
     """What all of one app's routes share. It is kept as `app.state.segue`."""
 
-    def __init__(self, service: Service) -> None:
-        self.service = service
-        self.access = Access(service.settings)
+    def __init__(self, service: Service, access: Access) -> None:
+        self.service, self.access = service, access
         self.loop = ServiceLoop(service)
-        self._access_log = not service.settings.no_access_log
-
-    def record(self, request_id: str, method: str, route: str, status: int, ms: float) -> None:
-        self.service.metrics.requests(route, status).inc()
-        if self._access_log and not (status == 200 and route in OPEN_ROUTES):
-            fields = {"method": method, "route": route, "status": status, "ms": ms}
-            logging.write("info", "request", request_id=request_id, **fields)
 
 
 class Call(Request):
@@ -61,22 +69,37 @@ class Call(Request):
         self.started = perf_counter()
         self.context: Context = scope["app"].state.segue
         self.service = self.context.service
-        # Only `segue serve` can tell that a caller has left.
-        self.caller = Caller(new_request_id(), scope.get("state", {}).get("has_left", bool))
+        self.caller = Caller(new_request_id())
+        self._watching: asyncio.TimerHandle | asyncio.Task[None] | None = None
 
-    async def respond(self, route: str, response: Response, send: Send) -> None:
+    def watch_caller(self) -> None:
+        """Set `caller.has_left` if it closes its connection. The body must have been read."""
+
+        async def watch() -> None:
+            self.caller.has_left = (await self.receive())["type"] == "http.disconnect"
+
+        def begin() -> None:
+            self._watching = asyncio.create_task(watch())
+
+        self._watching = asyncio.get_running_loop().call_later(WATCH_AFTER_SECONDS, begin)
+
+    async def respond(self, route: str, response: Response, send: Send, is_probe: bool) -> None:
+        if self._watching:
+            self._watching.cancel()
+            self._watching = None
         ms = round((perf_counter() - self.started) * 1000, 2)
         request_id, status = self.caller.request_id, response.status_code
-        self.context.record(request_id, self.scope["method"], route, status, ms)
+        self.service.metrics.requests(route, status).inc()
+        if not (self.service.settings.no_access_log or (is_probe and status == 200)):
+            fields = {"method": self.scope["method"], "route": route, "status": status, "ms": ms}
+            logging.write("info", "request", request_id=request_id, **fields)
         headers = [
             *response.raw_headers,
             (b"x-request-id", request_id.encode()),
             (b"server-timing", b"total;dur=%.2f" % ms),
         ]
-        send_whole = self.scope.get(SEND_WHOLE)
-        if not (send_whole and send_whole(status, headers, response.body)):
-            await send({"type": "http.response.start", "status": status, "headers": headers})
-            await send({"type": "http.response.body", "body": response.body})
+        await send({"type": "http.response.start", "status": status, "headers": headers})
+        await send({"type": "http.response.body", "body": response.body})
 
 
 class Endpoint(APIRoute):
@@ -85,6 +108,8 @@ class Endpoint(APIRoute):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._takes = get_type_hints(self.endpoint)
+        self.role: Role = getattr(self.endpoint, "role", Role.API)
+        self._named_users: NamedUsers | None = getattr(self.endpoint, "users", None)
 
     def matches(self, scope: Scope) -> tuple[Match, Scope]:
         if self.param_convertors and b"%" in (scope.get("raw_path") or b""):
@@ -103,14 +128,18 @@ class Endpoint(APIRoute):
         try:
             if scope["method"] not in (self.methods or ()):
                 self._check_method(scope)
-            call.caller.is_admin = call.context.access.check(self.path, headers)
-            body = await read_body(receive, headers) if "body" in self._takes else None
-            response = await call.context.loop.run(self._answer, call, body)
+            rights = call.context.access.check(self.role, headers)
+            body = None
+            if "body" in self._takes:
+                body = await read_body(receive, headers)
+                call.watch_caller()
+            response = await call.context.loop.run(self._answer, call, rights, body)
         except HTTPException:
             raise  # From a parent app's middleware, such as its limit on bodies.
         except Exception as error:
             response = error_response(as_failure(error, call.caller.request_id))
-        await call.respond(self.path, response, send)
+        await call.respond(self.path, response, send, is_probe=self.role is Role.ANYONE)
+        await call.context.loop.settle()
 
     def _check_method(self, scope: Scope) -> None:
         if scope["method"] != "HEAD" or "GET" not in (self.methods or ()):
@@ -119,25 +148,20 @@ class Endpoint(APIRoute):
             methods = ", ".join(allowed)
             raise Failure(405, f"This route takes {methods}.", headers={"Allow": methods})
 
-    async def _answer(self, call: Call, body: bytes | None) -> Response:
+    async def _answer(self, call: Call, rights: Rights, body: bytes | None) -> Response:
         service, arguments = call.service, self._path_and_query(call)
+        rights.check_users([arguments.get("user_id")])
         if body is not None:
-            if service.shedder.is_active and service.shedder.refuses(body):
-                await asyncio.sleep(service.shedder.hold_seconds)
-                raise overloaded()
-            started = perf_counter()
+            started, parse = perf_counter(), partial(parse_body, self._takes["body"], body)
             if is_large(body):
                 call.caller.sent_large_body = True
-                arguments["body"] = await service.offload(parse_body, self._takes["body"], body)
+                arguments["body"] = await service.batcher.in_thread("parse", parse, call.caller)
             else:
-                arguments["body"] = parse_body(self._takes["body"], body)
-                call.caller.loop_seconds = perf_counter() - started
+                arguments["body"] = parse()
             service.metrics.stages["parse"].observe(perf_counter() - started)
-        try:
-            result = await self.endpoint(call, **arguments)
-        except LaneFull as full:
-            service.shedder.learn(body or b"", full)
-            raise
+            if self._named_users:
+                rights.check_users(self._named_users(arguments["body"]))
+        result = await self.endpoint(call, **arguments)
         if isinstance(result, Response):
             return result
         started = perf_counter()
@@ -164,7 +188,7 @@ async def no_such_route(scope: Scope, receive: Receive, send: Send) -> None:
     if scope["type"] == "websocket":
         return await send({"type": "websocket.close"})
     failure = Failure(404, "There is no such route. /docs lists them.")
-    return await Call(scope, receive).respond(UNMATCHED, error_response(failure), send)
+    return await Call(scope, receive).respond(UNMATCHED, error_response(failure), send, False)
 
 
 def to_json(result: object) -> bytes:

@@ -48,6 +48,11 @@ class ServiceLoop:
         loop = started.result() if started.done() else await asyncio.wrap_future(started)
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work(*arguments), loop))
 
+    async def settle(self) -> None:
+        """Call after each reply. With no lifespan, nothing would write the journal at shutdown."""
+        if self._thread:
+            await self.run(self._service.flush_journal)
+
     def stop_thread(self) -> None:
         if self._thread:
             (thread, stopping), self._thread = self._thread, None

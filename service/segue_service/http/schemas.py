@@ -20,7 +20,7 @@ from segue.bundle.manifest import DataSummary, Figures
 from segue.errors import RequestError, describe
 from segue.ranking.entries import MAX_ID_LENGTH, Id
 from segue.ranking.request import Request
-from segue_service.inference.request import RecommendRequest
+from segue_service.inference.pending import RecommendRequest
 
 MAX_BODY_BYTES = 1 << 20
 MAX_BATCH_REQUESTS = 256

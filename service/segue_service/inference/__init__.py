@@ -1,1 +1,1 @@
-"""Running requests on the live version: the batcher and reloading."""
+"""Answering requests on the live version: the queue, the engine and reloading."""

@@ -1,264 +1,191 @@
-"""The one queue between requests and models. It runs what is waiting, and never waits for more.
+"""The one queue between callers and slow work, and the one place where overload is handled.
 
-Jobs queue in a lane for each model and mode, and lanes take turns of a few milliseconds, so a
-slow model's backlog can't starve a fast model. A turn runs on the event loop, because handing it
-to a thread would cost more than it does. Only a job too long for that goes to a thread.
+Work waits in lanes. Each lane runs whatever it holds as a batch, and never waits for more. Lanes
+take short turns, so a slow model's backlog can't starve a fast model. A turn runs on the event
+loop, because handing it to a thread would cost more than it does. Only long work goes to a thread.
+
+Overload has one rule: work starts within the deadline, or not at all. A call is refused when it
+arrives if its lane is already too long for that, and otherwise when the deadline has passed.
 """
 
 import asyncio
-import concurrent.futures
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from time import perf_counter, thread_time
-from typing import NamedTuple
+from time import perf_counter
+from typing import Any, NamedTuple, TypeVar
 
-from segue.ranking.model_choice import ModelKey
-from segue.ranking.resolve import Job
-from segue_service.errors import Failure, caller_left, deadline_exceeded, overloaded
-from segue_service.inference.engine import Answer, Engine
-from segue_service.inference.request import Caller, HasLeft
+from segue_service.errors import caller_left, deadline_exceeded, overloaded
+from segue_service.inference.pending import Caller
 from segue_service.telemetry.metrics import Metrics
 
-TURN_SECONDS = 0.008
-LONE_TURN_SECONDS = 0.025
-"""For single requests when no other lane waits, as larger batches cost less for each request."""
-LONGEST_TURN_SECONDS = 0.04
-"""A longer turn lets more of a flood pile up, and every reply then waits behind that."""
-LONG_JOB_SECONDS = 0.02
-MAX_BATCH = 256
-FULL_AT = 0.8
-"""The share of the deadline that a new request may be expected to wait."""
-FLOOD_SECONDS = 0.5
-"""A lane counts as flooded for this long after it refused a single request."""
-FLOODED_SHARE = 0.5
-"""The share of the time that a flooded lane counts on. The rest goes on refusals."""
-HTTP_FACTOR = 2
-"""A request's whole cost outside its model, as a multiple of its parsing and preparing."""
-MOST_HTTP_SECONDS = 0.01
-"""A longer time was a pause of the process, and says nothing about the request."""
+Result = TypeVar("Result")
+
+TURN_SECONDS = 0.01
+"""How much work a lane takes in one turn."""
+PASSES_BETWEEN_TURNS = 8
+"""Passes of the event loop, to send replies and read requests. Each accepts one new connection."""
+FULL_AT = 0.5
+"""The share of the deadline that new work may be expected to wait. The rest allows for error."""
+REFUSALS_PER_SECOND = 2_000
+"""Each refusal costs a little too. Past this rate they are held back, which slows the callers."""
+SMOOTHING = 0.3
+"""The weight of the newest turn in a lane's slowdown."""
 
 
 class LaneKey(NamedTuple):
-    model_key: ModelKey
-    bulk: bool = False
-    """Batch calls have lanes of their own, so that single requests don't queue behind them."""
-    long: bool = False
-    """So do the jobs that run in the thread."""
+    run: Callable[[list[Any]], Sequence[Any]]
+    """Gives a result for each item of a batch."""
+    name: Hashable
+    in_thread: bool
 
 
-class LaneFull(Failure):
-    """A 429 that says which lane had no room, and for how many seconds of work."""
-
-    def __init__(self, lane: LaneKey, cost: float) -> None:
-        super().__init__(429, str(overloaded()))
-        self.lane, self.cost = lane, cost
+class Work(NamedTuple):
+    lane: LaneKey
+    item: Any
+    seconds: float
+    """What it is expected to take."""
 
 
 @dataclass(slots=True)
 class _Call:
-    """The jobs of one HTTP call."""
+    """The work of one HTTP call. Once any of it has started, the deadline no longer applies."""
 
-    engine: Engine
-    has_left: HasLeft
+    caller: Caller
     size: int
     done: asyncio.Future[None]
-    queued: float
-    started: bool = False
-    answers: dict[int, Answer] = field(default_factory=dict)
+    queued_at: float
+    has_started: bool = False
+    results: dict[int, Any] = field(default_factory=dict)
 
 
 class _Entry(NamedTuple):
     call: _Call
     row: int
-    job: Job
-    work: float
-    """The seconds that it is expected to take, with its HTTP, which can outweigh a fast model."""
+    work: Work
 
 
 @dataclass(slots=True)
 class _Lane:
     entries: deque[_Entry] = field(default_factory=deque)
-    work: float = 0.0
-    last_turn: int = 0
-    flooded_until: float = 0.0
+    seconds: float = 0
+    slowdown: float = 1
+    """The time that passes for each second of its work, as HTTP and other lanes take some too."""
+    task: asyncio.Task[None] | None = None
 
 
 class Batcher:
-    def __init__(self, deadline: float, metrics: Metrics) -> None:
-        self._deadline = deadline
-        self._metrics = metrics
+    def __init__(self, deadline: float, max_batch: int, metrics: Metrics) -> None:
+        self._deadline, self._max_batch, self._metrics = deadline, max_batch, metrics
         self._lanes: dict[LaneKey, _Lane] = {}
-        self._waiting: dict[LaneKey, _Lane] = {}
-        """The lanes that have entries."""
-        self._unstarted: deque[_Call] = deque()
-        self._thread = concurrent.futures.ThreadPoolExecutor(1, "batcher")
-        self._long_run: asyncio.Task[None] | None = None
-        self._is_scheduled = False
-        self._is_quiet = False
-        """Whether the last request came alone, and none has had to wait for it."""
-        self._turns = self._depth = 0
-        self._turn_ended = 0.0
+        """Only those that have work."""
+        self._thread = ThreadPoolExecutor(1, "batcher")
+        self._is_quiet = True
+        """Whether requests have been coming one at a time."""
+        self._next_refusal_at = 0.0
 
-    async def run(self, engine: Engine, jobs: Sequence[Job], caller: Caller) -> Sequence[Answer]:
-        """Each job's answer or error. Raises `Failure` if the call is refused or expires."""
+    async def run(self, works: Sequence[Work], caller: Caller) -> Sequence[Any]:
+        """The result of each piece of work. Raises `Failure` if the call is refused."""
         loop = asyncio.get_running_loop()
-        if self._can_skip_queue(engine, jobs) and not caller.has_left():
-            # Whatever arrived together with this job does queue, for the turn scheduled here.
-            self._is_scheduled = True
-            loop.call_soon(self._turn, True)
+        if self._is_quiet and len(works) == 1 and not works[0].lane.in_thread:
+            # A lone request skips the queue. Any that arrived together with it will form a batch.
+            self._is_quiet = False
+            loop.call_soon(self._check_quiet)
             self._metrics.stages["queue"].observe(0)
-            return self._run_model(engine, jobs)
-        call = _Call(engine, caller.has_left, len(jobs), loop.create_future(), perf_counter())
-        entries = []
-        overhead = min(HTTP_FACTOR * caller.loop_seconds, MOST_HTTP_SECONDS) / len(jobs)
-        for row, job in enumerate(jobs):
-            cost, idle_cost = engine.costs(job)
-            # Load inflates `cost` for jobs in the thread, which would keep them there for good.
-            key = LaneKey(job.model_key, call.size > 1, idle_cost > LONG_JOB_SECONDS)
-            if key in self._waiting and not self.has_room(key):
-                raise LaneFull(key, cost + overhead)
-            entries.append((key, _Entry(call, row, job, cost + overhead)))
-        if not self._waiting:
-            self._turn_ended = call.queued
-        for key, entry in entries:
-            lane = self._waiting[key] = self._lanes.get(key) or self._lanes.setdefault(key, _Lane())
-            lane.entries.append(entry)
-            lane.work += entry.work
-        self._depth += call.size
-        self._unstarted.append(call)
-        if not self._is_scheduled:
-            self._is_scheduled = True
-            loop.call_soon(self._turn)
-        await call.done
-        return [call.answers[row] for row in range(call.size)]
+            return works[0].lane.run([works[0].item])
+        if any(self._is_full(work.lane) for work in works):
+            await self._wait_to_refuse()
+            raise overloaded()
+        call = _Call(caller, len(works), loop.create_future(), perf_counter())
+        for row, work in enumerate(works):
+            lane = self._lanes.get(work.lane) or self._open(work.lane)
+            lane.entries.append(_Entry(call, row, work))
+            lane.seconds += work.seconds
+        if works:
+            await call.done
+        return [call.results[row] for row in range(call.size)]
 
-    def has_room(self, key: LaneKey, arriving: float = 0) -> bool:
-        """Whether a request would start in time, behind `arriving` seconds of work not yet queued.
+    async def in_thread(self, name: str, function: Callable[[], Result], caller: Caller) -> Result:
+        """Run one slow function off the event loop, in the lane of this name."""
+        work = Work(LaneKey(_call_each, name, in_thread=True), function, TURN_SECONDS)
+        results: Sequence[Result] = await self.run([work], caller)
+        return results[0]
 
-        An empty lane takes any call, however large, so an idle server completes any batch.
-        """
-        if (lane := self._lanes.get(key)) is None or not (lane.entries or arriving):
-            return True
-        now, work = perf_counter(), lane.work + arriving
-        # Lanes take equal turns, so while this one empties each other gets as long, at most.
-        others = (other for other in self._waiting.values() if other is not lane)
-        expected = work + sum(min(work, other.work) for other in others)
-        if now < lane.flooded_until:
-            expected /= FLOODED_SHARE
-        # If the estimates are too low, that shows in how long the oldest has waited.
-        if lane.entries and not (oldest := lane.entries[0].call).started:
-            expected = max(expected, now - oldest.queued)
-        if expected <= FULL_AT * self._deadline:
-            return True
-        if not key.bulk:
-            lane.flooded_until = now + FLOOD_SECONDS
-        return False
+    def _is_full(self, key: LaneKey) -> bool:
+        """An empty lane takes any call, however large, so an idle server completes any batch."""
+        lane = self._lanes.get(key)
+        return lane is not None and lane.seconds * lane.slowdown > FULL_AT * self._deadline
 
-    def is_flooded(self, key: LaneKey) -> bool:
-        return key in self._lanes and perf_counter() < self._lanes[key].flooded_until
+    async def _wait_to_refuse(self) -> None:
+        now = perf_counter()
+        self._next_refusal_at = max(now, self._next_refusal_at + 1 / REFUSALS_PER_SECOND)
+        await asyncio.sleep(self._next_refusal_at - now)
 
-    def _can_skip_queue(self, engine: Engine, jobs: Sequence[Job]) -> bool:
-        """When no batch is likely to form, queueing only costs two passes of the event loop."""
-        is_alone = self._is_quiet and not self._is_scheduled and len(jobs) == 1
-        return is_alone and engine.costs(jobs[0])[1] <= LONG_JOB_SECONDS
+    def _open(self, key: LaneKey) -> _Lane:
+        lane = self._lanes[key] = _Lane()
+        lane.task = asyncio.create_task(self._drain(key, lane))
+        return lane
 
-    def _turn(self, follows_skip: bool = False) -> None:
-        """Run the lane that has gone longest without a turn."""
-        self._is_scheduled = False
-        if not self._waiting:
-            return
-        ready = [key for key in self._waiting if not (key.long and self._long_run)]
-        if ready:
-            key = min(ready, key=lambda key: self._lanes[key].last_turn)
-            if batch := self._take(key):
-                if key.long:
-                    self._long_run = asyncio.create_task(self._run_long(batch))
-                else:
-                    self._deliver(batch, self._run_model(*_work_of(batch)))
-            self._is_quiet = len(batch) == 1 and not (self._waiting or follows_skip)
-            self._schedule_after_io()
-        self._expire()
-        self._metrics.queue_depth.set(self._depth)
-        self._turn_ended = perf_counter()
-
-    def _schedule_after_io(self) -> None:
-        """Leave the loop one pass to send this turn's replies, and to queue what has arrived."""
-        if self._waiting and not self._is_scheduled:
-            self._is_scheduled = True
-            loop = asyncio.get_running_loop()
-            loop.call_soon(lambda: loop.call_soon(self._turn))
-
-    def _take(self, key: LaneKey) -> list[_Entry]:
-        """A turn's worth of a lane's jobs, all for one version."""
-        lane, now = self._lanes[key], perf_counter()
-        self._turns = lane.last_turn = self._turns + 1
-        if len(self._waiting) > 1 or key.bulk:
-            least = TURN_SECONDS
-        else:
-            least = LONGEST_TURN_SECONDS if now < lane.flooded_until else LONE_TURN_SECONDS
-        # A turn is as long as the loop spent on other work, or a flood would leave models no time.
-        elsewhere = 0 if key.bulk else now - self._turn_ended
-        seconds = min(max(least, elsewhere), LONGEST_TURN_SECONDS)
-        engine = lane.entries[0].call.engine
-        batch: list[_Entry] = []
-        while lane.entries and seconds > 0 and len(batch) < MAX_BATCH:
-            if (call := lane.entries[0].call).engine is not engine:
+    async def _drain(self, key: LaneKey, lane: _Lane) -> None:
+        taken = 0
+        while True:
+            started = perf_counter()
+            batch = self._take(lane, may_expire=taken > 0)
+            if batch:
+                await self._run_batch(key, batch)
+            taken += len(batch)
+            if not lane.entries:
                 break
-            entry = lane.entries.popleft()
-            lane.work -= entry.work
-            self._depth -= 1
-            if not call.done.done() and call.has_left():
-                call.done.set_exception(caller_left())
+            for _ in range(PASSES_BETWEEN_TURNS):
+                await asyncio.sleep(0)
+            slowdown = (perf_counter() - started) / sum(entry.work.seconds for entry in batch)
+            lane.slowdown += SMOOTHING * (slowdown - lane.slowdown)
+        del self._lanes[key]
+        self._is_quiet = taken <= 1 and not self._lanes
+
+    def _take(self, lane: _Lane, may_expire: bool) -> list[_Entry]:
+        """A turn's worth of the work that is still wanted."""
+        now, seconds = perf_counter(), 0.0
+        batch: list[_Entry] = []
+        while lane.entries and seconds < TURN_SECONDS and len(batch) < self._max_batch:
+            call, _, work = entry = lane.entries.popleft()
+            lane.seconds -= work.seconds
             if call.done.done():
                 continue
-            if not call.started:
-                call.started = True
-                self._metrics.stages["queue"].observe(now - call.queued)
-            batch.append(entry)
-            seconds -= entry.work
-        if not lane.entries:
-            lane.work = 0
-            del self._waiting[key]
+            if call.caller.has_left:
+                call.done.set_exception(caller_left())
+            elif may_expire and not call.has_started and now - call.queued_at > self._deadline:
+                call.done.set_exception(deadline_exceeded())
+            else:
+                if not call.has_started:
+                    call.has_started = True
+                    self._metrics.stages["queue"].observe(now - call.queued_at)
+                batch.append(entry)
+                seconds += work.seconds
+        self._metrics.queue_depth.set(sum(len(each.entries) for each in self._lanes.values()))
         return batch
 
-    async def _run_long(self, batch: list[_Entry]) -> None:
-        running = self._thread.submit(self._run_model, *_work_of(batch))
-        finished = asyncio.wrap_future(running)
-        while not finished.done():
-            before = thread_time()
-            await asyncio.wait([finished], timeout=TURN_SECONDS)
-            # The thread's turn. A busy loop would otherwise starve it of the GIL, so the loop
-            # stands still for as long as it has just worked.
-            concurrent.futures.wait([running], min(thread_time() - before, LONGEST_TURN_SECONDS))
-            self._expire()
-        self._long_run = None
-        self._deliver(batch, finished.result())
-        self._schedule_after_io()
-
-    def _run_model(self, engine: Engine, jobs: Sequence[Job]) -> Sequence[Answer]:
-        started = perf_counter()
-        answers = engine.run(jobs)
-        self._metrics.stages["model"].observe(perf_counter() - started)
-        self._metrics.batch_size.observe(len(jobs))
-        return answers
-
-    def _deliver(self, batch: list[_Entry], answers: Sequence[Answer]) -> None:
-        for (call, row, _, _), answer in zip(batch, answers, strict=True):
-            call.answers[row] = answer
-            if len(call.answers) == call.size and not call.done.done():
+    async def _run_batch(self, key: LaneKey, batch: list[_Entry]) -> None:
+        items = [entry.work.item for entry in batch]
+        try:
+            if key.in_thread:
+                results = await asyncio.wrap_future(self._thread.submit(key.run, items))
+            else:
+                results = key.run(items)
+        except Exception as error:
+            for call, _, _ in batch:
+                if not call.done.done():
+                    call.done.set_exception(error)
+            return
+        for (call, row, _), result in zip(batch, results, strict=True):
+            call.results[row] = result
+            if len(call.results) == call.size and not call.done.done():
                 call.done.set_result(None)
 
-    def _expire(self) -> None:
-        overdue = perf_counter() - self._deadline
-        while self._unstarted:
-            call = self._unstarted[0]
-            if not (call.started or call.done.done()):
-                if call.queued > overdue:
-                    return
-                call.done.set_exception(deadline_exceeded())
-            self._unstarted.popleft()
+    def _check_quiet(self) -> None:
+        self._is_quiet = not self._lanes
 
 
-def _work_of(batch: list[_Entry]) -> tuple[Engine, list[Job]]:
-    return batch[0].call.engine, [entry.job for entry in batch]
+def _call_each(functions: list[Callable[[], Result]]) -> list[Result]:
+    return [function() for function in functions]

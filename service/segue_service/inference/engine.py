@@ -1,26 +1,33 @@
-"""One version, loaded and warm, with a running estimate of what each of its models costs."""
+"""One version, loaded and warm. It runs batches, and knows what each of its models costs."""
 
 import math
 import time
 from collections.abc import Iterator, Sequence
 from time import perf_counter
 
+from segue.data.visits import Question
 from segue.errors import BundleError, InputError, RequestError
-from segue.ranking.model_choice import ModelKey
+from segue.ranking.entries import Event
+from segue.ranking.model_choice import SIMILAR, ModelKey
 from segue.ranking.recommendation import Recommendation
 from segue.ranking.recommender import Recommender
-from segue.ranking.request import Request, SimilarRequest
+from segue.ranking.request import Request, Rules, SimilarRequest
 from segue.ranking.resolve import Job
+from segue_service.inference.batcher import LaneKey, Work
+from segue_service.inference.pending import Pending
 from segue_service.settings import ServeSettings
+from segue_service.telemetry.metrics import Metrics
 
-Answer = Recommendation | Exception
+Outcome = tuple[Job, Recommendation] | Exception
 
+LONG_SECONDS = 0.02
+"""A request that is expected to take longer would hold up the event loop."""
 SMOOTHING = 0.2
-"""The weight of the newest run in the moving average of a model's cost."""
+"""The weight of the newest batch in the moving average of a model's cost."""
 
 
 class Engine:
-    def __init__(self, settings: ServeSettings, version: str | None) -> None:
+    def __init__(self, settings: ServeSettings, version: str | None, metrics: Metrics) -> None:
         self.recommender = Recommender.load(
             settings.bundle,
             version=version,
@@ -29,6 +36,7 @@ class Engine:
             threads=settings.threads,
         )
         self.version = self.recommender.manifest.version
+        self._metrics = metrics
         if settings.default_model:
             try:
                 self.recommender.registry.set_default(settings.default_model)
@@ -37,26 +45,69 @@ class Engine:
         self._idle_unit_seconds = self._warm_up()
         self._unit_seconds = dict(self._idle_unit_seconds)
 
-    def costs(self, job: Job) -> tuple[float, float]:
-        """The seconds that a job is expected to take: now, and as measured before any load."""
-        key, units = job.model_key, _units(job)
-        return self._unit_seconds[key] * units, self._idle_unit_seconds[key] * units
+    def rules(self, pending: Pending) -> Rules:
+        """The request, with the defaults of its slot and arm. Raises `RequestError`."""
+        request = pending.request
+        return self.recommender.slots.find(request.slot, pending.user_id).fill(request)
 
-    def run(self, jobs: Sequence[Job]) -> Sequence[Answer]:
-        """Run jobs for one model and mode. One that fails inside the model fails alone."""
+    def work(self, pending: Pending, rules: Rules, is_bulk: bool, is_large: bool) -> Work:
+        """A request's lane and cost, as far as they can be told before it is resolved.
+
+        Batch calls have lanes of their own, so that single requests don't queue behind them.
+        """
+        model, events = SIMILAR, 1
+        if isinstance(rules, Request):
+            model = self.recommender.registry.choose(rules.model, rules.mode, Question.NEXT_EVENT)
+            events = len(pending.stored) + len(rules.history)
+        units = _units(rules, events)
+        # Load inflates the measured cost of work in the thread, which would keep it there for good.
+        is_long = is_large or units * self._idle_unit_seconds[model] > LONG_SECONDS
+        lane = LaneKey(self.run, (model, is_bulk), in_thread=is_long)
+        return Work(lane, pending, units * self._unit_seconds[model])
+
+    def run(self, batch: Sequence[Pending]) -> list[Outcome]:
+        """Resolve the requests, and rank them together. One that fails does so alone."""
         started = perf_counter()
+        resolved = [self._resolve(pending) for pending in batch]
+        jobs = [job for job in resolved if isinstance(job, Job)]
+        prepared = perf_counter()
+        ranked = iter(self._rank(jobs))
+        self._metrics.stages["prepare"].observe(prepared - started)
+        if jobs:
+            finished = perf_counter()
+            self._metrics.stages["model"].observe(finished - prepared)
+            self._metrics.batch_size.observe(len(jobs))
+            self._learn_cost(jobs, finished - started)
+        return [next(ranked) if isinstance(job, Job) else job for job in resolved]
+
+    def _resolve(self, pending: Pending) -> Job | Exception:
+        request: Request | SimilarRequest = pending.request
         try:
-            answers = self.recommender.run(jobs)
+            if pending.user_id is not None and isinstance(request, Request):
+                request = _with_stored(request, pending.stored)
+            job = self.recommender.prepare(request, pending.user_id)
+        except Exception as error:
+            return error
+        if pending.ignored:
+            return job.without(self.recommender.catalog.known(pending.ignored))
+        return job
+
+    def _rank(self, jobs: Sequence[Job]) -> list[Outcome]:
+        try:
+            return list(zip(jobs, self.recommender.run(jobs), strict=True))
         except MemoryError as error:
             # Without its traceback, which would keep the arrays that filled the device.
             return [MemoryError(str(error)) for _ in jobs]
         except Exception as error:
-            return [error] if len(jobs) == 1 else [self.run([job])[0] for job in jobs]
-        known = self._unit_seconds[jobs[0].model_key]
-        # Clipped, because a pause of the whole process says nothing about the model.
-        measured = min((perf_counter() - started) / sum(map(_units, jobs)), 4 * known)
-        self._unit_seconds[jobs[0].model_key] = known + SMOOTHING * (measured - known)
-        return answers
+            return [error] if len(jobs) == 1 else [self._rank([job])[0] for job in jobs]
+
+    def _learn_cost(self, jobs: Sequence[Job], seconds: float) -> None:
+        model = jobs[0].model_key
+        if all(job.model_key == model for job in jobs):
+            known = self._unit_seconds[model]
+            # Clipped, because a pause of the whole process says nothing about the model.
+            measured = min(seconds / sum(map(_units_of_job, jobs)), 4 * known)
+            self._unit_seconds[model] = known + SMOOTHING * (measured - known)
 
     def _warm_up(self) -> dict[ModelKey, float]:
         """Try every model on a few requests, and give each one's fastest time for a unit."""
@@ -73,7 +124,7 @@ class Engine:
                     f"Version {self.version} failed a trial request to {job.model_key}: {error}. "
                     "Run `segue rollback`, or train a new version."
                 ) from error
-            seconds = (perf_counter() - started) / _units(job)
+            seconds = (perf_counter() - started) / _units_of_job(job)
             least[job.model_key] = min(seconds, least.get(job.model_key, seconds))
         return least
 
@@ -88,8 +139,25 @@ class Engine:
                 yield recommender.prepare(Request.model_validate(fields | more))
 
 
-def _units(job: Job) -> float:
-    """A job's rough size, in units. What a unit costs is measured for each model and mode."""
+def _with_stored(request: Request, stored: Sequence[Event]) -> Request:
+    """A user's request, with their stored events first, and `at` defaulting to now."""
+    sent = request.history
+    # Events after `at` are cut off, and a caller's clock may be ahead of this one.
+    now = max([time.time(), *(event.get("timestamp") or 0 for event in (*stored[-1:], *sent))])
+    at = now if request.at is None else request.at
+    if stored:
+        # An entry that is sent with no time is what the user is doing at that moment.
+        when = min(now, at)
+        sent = [{**e, "timestamp": when} if e.get("timestamp") is None else e for e in sent]
+    return request.model_copy(update={"history": [*stored, *sent], "at": at})
+
+
+def _units(rules: Rules, events: int) -> float:
+    """A request's rough size. What a unit costs is measured for each model and mode."""
     # Models read only the newest events, and `max_per` and boosts may each take more searches.
-    size = 1 + job.query.k / 25 + min(len(job.query.history.items), 100) / 20
-    return size * (1 + 2 * len(job.rules.max_per or ()) + (job.plan.boosts is not None))
+    size = 1 + rules.k / 25 + min(events, 100) / 20
+    return size * (1 + 2 * len(rules.max_per or ()) + bool(rules.boost))
+
+
+def _units_of_job(job: Job) -> float:
+    return _units(job.rules, len(job.query.history.items))

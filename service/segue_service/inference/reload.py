@@ -14,14 +14,15 @@ import threading
 import time
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from contextlib import suppress
+from pathlib import Path
 
 from segue.bundle.opening import Bundle
 from segue.data.visits import Question
 from segue.errors import BundleError, InputError, SegueError
 from segue.ranking.model_choice import POPULAR
 from segue_service.inference.engine import Engine
-from segue_service.inference.slots import SlotsFile
+from segue_service.inference.slots_file import SlotsFile
 from segue_service.settings import ServeSettings
 from segue_service.telemetry import logging
 from segue_service.telemetry.metrics import Metrics
@@ -29,23 +30,21 @@ from segue_service.telemetry.metrics import Metrics
 FIRST_RETRY_SECONDS = 2
 LAST_RETRY_SECONDS = 60
 """A version that failed is tried again, ever less often, as its files may still be arriving."""
-
-
-class LastGood(NamedTuple):
-    """What the other workers serve. A new one joins them even if the files are now broken."""
-
-    version: str
-    slots: bytes
+LAST_GOOD_FILE = "last-good"
+"""What the workers serve: a version's name, and then the slots' text. A new worker joins them on
+that, even if the bundle's `current` or the slots file is now broken."""
 
 
 class Versions:
-    def __init__(
-        self, settings: ServeSettings, metrics: Metrics, last_good: LastGood | None = None
-    ) -> None:
+    def __init__(self, settings: ServeSettings, metrics: Metrics, shared: Path | None) -> None:
         self._settings, self._metrics = settings, metrics
         self._bundle = Bundle(settings.bundle)
         self._slots_file = SlotsFile(settings)
-        self.slots_text = last_good.slots if last_good else b""
+        self._last_good = shared and shared / LAST_GOOD_FILE
+        last_good = b""
+        if self._last_good and self._last_good.exists():
+            last_good = self._last_good.read_bytes()
+        last_version, _, self._slots_text = last_good.partition(b"\n")
         """The text of the slots that are in force."""
         self._unavailable: Iterable[str] = ()
         self._switching = threading.Lock()
@@ -54,14 +53,14 @@ class Versions:
         self._failed: str | None = None
         self._retry_at = self._retry_seconds = 0.0
         self._has_garbage = False
-        self._slots_file.read(self.slots_text)  # A bad file shows before the slow part.
+        self._slots_file.read(self._slots_text)  # A bad file shows before the slow part.
         try:
             self._loader.submit(self._switch_to, None).result()
         except Exception:
-            if last_good is None:
+            if not last_version:
                 raise
-            self._loader.submit(self._switch_to, last_good.version).result()
-        self._declare_metrics()
+            self._loader.submit(self._switch_to, last_version.decode()).result()
+        self._announce()
 
     def set_unavailable(self, item_ids: Iterable[str]) -> None:
         """May be called from any thread."""
@@ -87,7 +86,7 @@ class Versions:
             message = "The slots file can't be used, so the old slots stay in force"
             logging.write("error", message, cause=str(error), pid=os.getpid())
         else:
-            self._declare_metrics()
+            self._announce()
             self._metrics.slot_reloads["ok"].inc()
             logging.write("info", "Loaded the slots", pid=os.getpid())
 
@@ -103,7 +102,7 @@ class Versions:
             elif self._is_due(wanted):
                 self._has_garbage = True
                 await loop.run_in_executor(self._loader, self._switch_to, wanted)
-                self._declare_metrics()
+                self._announce()
                 self._metrics.reloads["ok"].inc()
                 logging.write("info", "Switched version", version=wanted, pid=os.getpid())
         except Exception as error:
@@ -119,13 +118,13 @@ class Versions:
         return name
 
     def _switch_to(self, version: str | None) -> None:
-        engine = Engine(self._settings, version)
+        engine = Engine(self._settings, version, self._metrics)
         try:
             self._set_slots(engine)
         except InputError:
-            if not self.slots_text:
+            if not self._slots_text:
                 raise
-            self._set_slots(engine, self.slots_text)
+            self._set_slots(engine, self._slots_text)
         with self._switching:
             engine.recommender.set_unavailable(self._unavailable)
             self.live = engine
@@ -133,9 +132,15 @@ class Versions:
     def _set_slots(self, engine: Engine, text: bytes | None = None) -> None:
         slots, text = self._slots_file.read(text)
         engine.recommender.set_slots(slots)
-        self.slots_text = text
+        self._slots_text = text
 
-    def _declare_metrics(self) -> None:
+    def _announce(self) -> None:
+        """Tell the metrics, and any worker that starts later, what is now in force."""
+        if self._last_good:
+            draft = self._last_good.with_suffix(f".{os.getpid()}")
+            with suppress(OSError):  # A full disk must not stop a switch.
+                draft.write_bytes(self.live.version.encode() + b"\n" + self._slots_text)
+                draft.replace(self._last_good)
         recommender = self.live.recommender
         created = recommender.manifest.created.timestamp()
         self._metrics.set_version(self.live.version, recommender.runtime.device, created)

@@ -2,26 +2,22 @@
 
 import asyncio
 import math
-import time
+import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from time import perf_counter
 from typing import Any, TypeVar
 
 from segue.errors import RequestError
-from segue.ranking.entries import Event
 from segue.ranking.recommendation import Recommendation
 from segue.ranking.request import Request, SimilarRequest
-from segue.ranking.resolve import Job
-from segue_service.inference.batcher import Batcher
-from segue_service.inference.engine import Answer, Engine
-from segue_service.inference.offload import Offload
-from segue_service.inference.privacy import hide_stored_items
-from segue_service.inference.reload import LastGood, Versions
-from segue_service.inference.request import MAX_BATCH_HISTORY, Caller, RecommendRequest
-from segue_service.inference.shedding import Shedder
-from segue_service.inference.slots import NEEDS_JOURNAL
+from segue_service.inference.batcher import Batcher, Work
+from segue_service.inference.engine import Engine, Outcome
+from segue_service.inference.pending import Caller, Pending, RecommendRequest
+from segue_service.inference.reload import Versions
+from segue_service.inference.slots_file import NEEDS_JOURNAL
 from segue_service.journal.recording import Journal
 from segue_service.settings import ServeSettings
 from segue_service.stores import open_store
@@ -32,74 +28,75 @@ from segue_service.telemetry import logging
 from segue_service.telemetry.metrics import Metrics
 
 Result = TypeVar("Result")
+Answer = Recommendation | Exception
+
 POLL_SECONDS = 0.25
-
-
-@dataclass(slots=True)
-class _Pending:
-    """One request on its way to an answer."""
-
-    request: RecommendRequest | SimilarRequest
-    request_id: str
-    user_id: str | None = None
-    stored: Sequence[Event] = ()
-    store_failed: bool = False
+MAX_BATCH_HISTORY = 50_000
+CPU_BATCH, GPU_BATCH = 32, 256
+"""The most requests that run together. On a CPU, more would add to their wait and save little."""
+ROWS_BETWEEN_PAUSES = 16
+"""A batch call lets other calls through this often."""
 
 
 class Service:
-    def __init__(
-        self,
-        settings: ServeSettings,
-        metrics: Metrics | None = None,
-        last_good: LastGood | None = None,
-    ) -> None:
+    def __init__(self, settings: ServeSettings, shared: Path | None = None) -> None:
+        """`shared` is the folder that the workers of one server have in common."""
         self.settings = settings
-        self.metrics = metrics or Metrics()
+        self.metrics = Metrics(shared)
         self._deadline = settings.deadline_ms / 1000
-        self.offload = Offload("requests", self._deadline)
-        self._search = Offload("search", self._deadline)
-        self.versions = Versions(settings, self.metrics, last_good)
+        self.versions = Versions(settings, self.metrics, shared)
         self._open()
 
-    async def recommend(self, request: RecommendRequest, caller: Caller) -> Recommendation:
-        pending = _Pending(request, caller.request_id, request.user_id)
+    async def recommend(
+        self, request: RecommendRequest | SimilarRequest, caller: Caller
+    ) -> Recommendation:
+        # One call uses one version throughout, even if another goes live meanwhile.
+        engine = self.versions.live
+        pending = Pending(request, caller.request_id, getattr(request, "user_id", None))
         if pending.user_id is not None:
             await self._read_histories([pending])
-        return await self._answer(pending, caller)
-
-    async def similar(self, request: SimilarRequest, caller: Caller) -> Recommendation:
-        return await self._answer(_Pending(request, caller.request_id), caller)
+        work = await self._work(engine, pending, caller)
+        [outcome] = await self.batcher.run([work], caller)
+        answer = self._finish(pending, outcome)
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
 
     async def recommend_batch(
         self, requests: Sequence[RecommendRequest | RequestError], caller: Caller
     ) -> list[Answer]:
         """An answer or an error for each request, in order."""
+        engine = self.versions.live
+        answers: dict[int, Answer] = {
+            row: error for row, error in enumerate(requests) if isinstance(error, RequestError)
+        }
         valid = {row: r for row, r in enumerate(requests) if isinstance(r, RecommendRequest)}
-        batch = {row: _Pending(r, caller.batch_id(row), r.user_id) for row, r in valid.items()}
+        batch = {row: Pending(r, caller.batch_id(row), r.user_id) for row, r in valid.items()}
         room = MAX_BATCH_HISTORY - sum(len(request.history) for request in valid.values())
         if room < 0:
             raise _too_much_history()
-        by_user = [pending for pending in batch.values() if pending.user_id is not None]
-        if by_user:
+        if by_user := [pending for pending in batch.values() if pending.user_id is not None]:
             await self._read_histories(by_user, room)
-        engine = self.versions.live
-        prepared = await self.offload(self._prepare_each, engine, batch)
-        jobs = {row: job for row, job in prepared.items() if isinstance(job, Job)}
-        for row, job in jobs.items():
-            if _has_max_shown(job):
-                jobs[row] = await self._without_ignored(engine, batch[row], job)
-                await asyncio.sleep(0)
-        answers = dict(zip(jobs, await self._run(engine, [*jobs.values()], caller), strict=True))
-        for row, answer in answers.items():
-            if isinstance(answer, Recommendation):
-                self._finish(batch[row], jobs[row], answer, caller)
-            if row % 16 == 15:
-                await asyncio.sleep(0)  # Lets other calls through.
-        outcomes: dict[int, Any] = {**dict(enumerate(requests)), **prepared, **answers}
-        return list(outcomes.values())
+        works: dict[int, Work] = {}
+        for row, pending in batch.items():
+            try:
+                works[row] = await self._work(engine, pending, caller, is_bulk=True)
+            except RequestError as error:
+                answers[row] = error
+            await _pause_sometimes(row)
+        outcomes = await self.batcher.run([*works.values()], caller)
+        for row, outcome in zip(works, outcomes, strict=True):
+            answers[row] = self._finish(batch[row], outcome)
+            await _pause_sometimes(row)
+        return [answers[row] for row in range(len(requests))]
 
-    async def search(self, text: str, limit: int) -> list[dict[str, Any]]:
-        return await self._search(self.versions.live.recommender.search, text, limit)
+    async def search(self, text: str, limit: int, caller: Caller) -> list[dict[str, Any]]:
+        search = partial(self.versions.live.recommender.search, text, limit)
+        return await self.batcher.in_thread("search", search, caller)
+
+    async def flush_journal(self) -> None:
+        if self._journal:
+            await self._journal.flush()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -107,12 +104,7 @@ class Service:
         if not self._is_open:
             self._open()
         await self._poll_store()
-        chores = [
-            self.versions.follow,
-            self._poll_store,
-            self._store.sweep,
-            self.shedder.forget_past_floods,
-        ]
+        chores = [self.versions.follow, self._poll_store, self._store.sweep]
         async with AsyncExitStack() as stack:
             stack.push_async_callback(self._close)
             if self._journal:
@@ -131,8 +123,8 @@ class Service:
         dropped = self.metrics.impressions_dropped.inc
         self._journal = Journal(self._store, days, settings.journal_mb, dropped) if days else None
         self.availability = Availability(self._store, self.versions.set_unavailable)
-        self._batcher = Batcher(self._deadline, self.metrics)
-        self.shedder = Shedder(self._batcher, self._deadline)
+        max_batch = CPU_BATCH if settings.device == "cpu" else GPU_BATCH
+        self.batcher = Batcher(self._deadline, max_batch, self.metrics)
         self._is_open = True
 
     async def _close(self) -> None:
@@ -143,24 +135,7 @@ class Service:
         await self.availability.refresh()
         self.metrics.store_up.set(self.availability.store_is_up)
 
-    async def _answer(self, pending: _Pending, caller: Caller) -> Recommendation:
-        # One request uses one version throughout, even if another goes live meanwhile.
-        engine, started = self.versions.live, perf_counter()
-        if caller.sent_large_body:
-            job = await self.offload(self._prepare, engine, pending)
-        else:
-            job = self._prepare(engine, pending)
-            caller.loop_seconds += perf_counter() - started
-        self.metrics.stages["prepare"].observe(perf_counter() - started)
-        if _has_max_shown(job):
-            job = await self._without_ignored(engine, pending, job)
-        [answer] = await self._run(engine, [job], caller)
-        if isinstance(answer, Exception):
-            raise answer
-        self._finish(pending, job, answer, caller)
-        return answer
-
-    async def _read_histories(self, batch: Sequence[_Pending], room: float = math.inf) -> None:
+    async def _read_histories(self, batch: Sequence[Pending], room: float = math.inf) -> None:
         started, user_ids = perf_counter(), [pending.user_id or "" for pending in batch]
         try:
             histories = await self._from_store(self.histories.read, user_ids, room)
@@ -171,40 +146,21 @@ class Service:
             pending.stored = histories[row] if histories else ()
             pending.store_failed = histories is None
 
-    def _prepare(self, engine: Engine, pending: _Pending) -> Job:
-        request = pending.request
-        if pending.user_id is not None and isinstance(request, RecommendRequest):
-            request = _with_stored(request, pending.stored)
-        job = engine.recommender.prepare(request, pending.user_id)
-        if _has_max_shown(job) and not self._journal:
-            raise RequestError(NEEDS_JOURNAL)
-        return job
-
-    def _prepare_each(
-        self, engine: Engine, batch: dict[int, _Pending]
-    ) -> dict[int, Job | Exception]:
-        prepared: dict[int, Job | Exception] = {}
-        for row, pending in batch.items():
-            try:
-                prepared[row] = self._prepare(engine, pending)
-            except Exception as error:
-                prepared[row] = error
-        return prepared
-
-    async def _without_ignored(self, engine: Engine, pending: _Pending, job: Job) -> Job:
-        """Apply `max_shown`."""
-        request = job.rules
-        assert self._journal
-        assert isinstance(request, Request)
-        assert request.max_shown
-        if pending.user_id is None or pending.store_failed:
-            return job
-        limit = request.max_shown.times, request.max_shown.days
-        items = await self._from_store(
-            self._journal.ignored, pending.user_id, request.history, *limit
-        )
-        pending.store_failed = items is None
-        return job.without(engine.recommender.catalog.known(items)) if items else job
+    async def _work(
+        self, engine: Engine, pending: Pending, caller: Caller, is_bulk: bool = False
+    ) -> Work:
+        """Look up what `max_shown` leaves out, and make the request ready to queue."""
+        rules = engine.rules(pending)
+        if isinstance(rules, Request) and (limit := rules.max_shown):
+            if not self._journal:
+                raise RequestError(NEEDS_JOURNAL)
+            if pending.user_id is not None and not pending.store_failed:
+                history = [*pending.stored, *rules.history]
+                ignored = await self._from_store(
+                    self._journal.ignored, pending.user_id, history, limit.times, limit.days
+                )
+                pending.ignored, pending.store_failed = ignored or (), ignored is None
+        return engine.work(pending, rules, is_bulk, caller.sent_large_body)
 
     async def _from_store(
         self, read: Callable[..., Awaitable[Result]], *arguments: Any
@@ -216,18 +172,12 @@ class Service:
                     return await read(*arguments)
         return None
 
-    async def _run(self, engine: Engine, jobs: Sequence[Job], caller: Caller) -> Sequence[Answer]:
-        """An external arm's reply has no items, so it needs no model and doesn't queue."""
-        queued = [job for job in jobs if not job.plan.slot.external]
-        answers = await self._batcher.run(engine, queued, caller) if queued else []
-        if len(queued) == len(jobs):
-            return answers
-        ran = iter(answers)
-        return [engine.recommender.run([j])[0] if j.plan.slot.external else next(ran) for j in jobs]
-
-    def _finish(self, pending: _Pending, job: Job, answer: Recommendation, caller: Caller) -> None:
-        """Count and record an answer, name what it went without, and hide what is private."""
-        metrics, request, slot = self.metrics, pending.request, answer.slot or ""
+    def _finish(self, pending: Pending, outcome: Outcome) -> Answer:
+        """Count and record an answer, and name what it went without."""
+        if isinstance(outcome, Exception):
+            return outcome
+        job, answer = outcome
+        metrics, slot = self.metrics, answer.slot or ""
         metrics.impressions(slot, answer.arm or "").inc()
         if self._journal:
             self._journal.record(pending.request_id, pending.user_id, answer, job.plan.slot)
@@ -240,26 +190,7 @@ class Service:
             answer.degraded.append("availability")
         if job.unknown_items:
             metrics.unknown_items.inc(len(job.unknown_items))
-        if pending.stored and not caller.is_admin and isinstance(request, Request):
-            sent = [event["item_id"] for event in request.history] + (request.cart or [])
-            hide_stored_items(answer, (event["item_id"] for event in pending.stored), sent)
-
-
-def _with_stored(request: RecommendRequest, stored: Sequence[Event]) -> RecommendRequest:
-    """A user's request, with their stored events first, and `at` defaulting to now."""
-    sent = request.history
-    # Events after `at` are cut off, and a caller's clock may be ahead of this one.
-    now = max([time.time(), *(event.get("timestamp") or 0 for event in (*stored[-1:], *sent))])
-    at = now if request.at is None else request.at
-    if stored:
-        # One entry with no time would make the model ignore the times of all the others.
-        when = min(now, at)
-        sent = [{**e, "timestamp": when} if e.get("timestamp") is None else e for e in sent]
-    return request.model_copy(update={"history": [*stored, *sent], "at": at})
-
-
-def _has_max_shown(job: Job) -> bool:
-    return getattr(job.rules, "max_shown", None) is not None
+        return answer
 
 
 def _too_much_history() -> RequestError:
@@ -269,10 +200,23 @@ def _too_much_history() -> RequestError:
     )
 
 
+async def _pause_sometimes(row: int) -> None:
+    if (row + 1) % ROWS_BETWEEN_PAUSES == 0:
+        await asyncio.sleep(0)
+
+
 async def _repeat(chore: Callable[[], Awaitable[None]]) -> None:
+    failure = None
     while True:
         await asyncio.sleep(POLL_SECONDS)
+        # An exiting program's thread pools take no more work. A chore that fails for that reason
+        # is no fault, so a failure is reported only if the program is still running a moment later.
+        if not threading.main_thread().is_alive():
+            return
+        if failure:
+            logging.write("error", "A background task failed", traceback=failure)
         try:
             await chore()
+            failure = None
         except Exception as error:
-            logging.write("error", "A background task failed", traceback=logging.trace(error))
+            failure = logging.trace(error)

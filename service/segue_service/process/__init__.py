@@ -1,1 +1,1 @@
-"""The server's processes and sockets."""
+"""Starts uvicorn."""

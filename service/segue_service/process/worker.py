@@ -1,32 +1,31 @@
-"""One worker: loads the service, and answers on the listening socket until it is told to stop."""
+"""One worker: sets up its process, and loads the app for uvicorn."""
 
 import gc
+import multiprocessing
 import os
+import shutil
 import signal
-import socket
 import sys
-from collections.abc import Callable
-from functools import partial
-from typing import cast
+import threading
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 
-import uvicorn
 from fastapi import FastAPI
-from starlette.types import ASGIApp, Receive, Scope, Send
+from prometheus_client.multiprocess import mark_process_dead
 from threadpoolctl import threadpool_limits
+from uvicorn.config import STARTUP_FAILURE
 
-from segue_service.http.app import ENDPOINTS, app_for
-from segue_service.http.endpoints import SEND_WHOLE
-from segue_service.inference.reload import LastGood
+from segue.errors import SegueError
+from segue_service.http.app import app_for
+from segue_service.inference.reload import LAST_GOOD_FILE
 from segue_service.inference.service import Service
-from segue_service.process.connections import Connection, send_whole
-from segue_service.process.limits import Limits
-from segue_service.process.refusals import Refusals
+from segue_service.process.server import FAILURE_FILE, SHARED_VARIABLE
 from segue_service.settings import ServeSettings
 from segue_service.telemetry import logging
-from segue_service.telemetry.metrics import Metrics
 
-GRACE_SECONDS = 25
-"""How long the requests in flight have to finish, after SIGTERM."""
+RETRY_SECONDS = 5
 GIL_SECONDS = 0.0002
 """How long the event loop waits for a busy thread to give up the GIL. A request waits that long
 after each call to NumPy or a socket, so Python's 5 ms would add up to a stall."""
@@ -36,75 +35,70 @@ NO_TELEMETRY = {"tracing": False, "metrics": False, "logs": False}
 """FastAPI would look for OpenTelemetry providers on every request."""
 
 
-def load(
-    settings: ServeSettings, metrics: Metrics | None = None, last_good: LastGood | None = None
-) -> Service:
+def load(settings: ServeSettings, shared: Path | None = None) -> FastAPI:
     """Set up this process, which an app inside another program must not do, and load."""
-    logging.capture()
     sys.setswitchinterval(GIL_SECONDS)
     gc.freeze()  # Spares every later collection a walk through the imported modules.
     gc.set_threshold(GC_OBJECTS)
     threadpool_limits(settings.threads)
-    service = Service(settings, metrics, last_good)
+    service = Service(settings, shared)
     threadpool_limits(settings.threads)  # Again, for the libraries that loading has imported.
-    return service
 
-
-def run(
-    service: Service, listener: socket.socket, each_second: Callable[[], None] = lambda: None
-) -> None:
-    settings, app = service.settings, app_for(service, telemetry=NO_TELEMETRY)
-    has_started = False
-
-    async def notify() -> None:
-        nonlocal has_started
-        each_second()
-        if not has_started:
-            has_started = True
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        async with app.state.segue.loop.lifespan(app):
             host = f"[{settings.host}]" if ":" in settings.host else settings.host
             url, version = f"http://{host}:{settings.port}", service.versions.live.version
             logging.write("info", "Serving", url=url, version=version, pid=os.getpid())
+            yield
+        logging.stop()  # uvicorn ends a worker by a signal, which runs no exit handlers.
 
-    connection = partial(Connection, listener, Limits(), Refusals(app.state.segue))
-    config = uvicorn.Config(
-        _without_middleware(app),
-        workers=1,
-        http=cast(type[Connection], connection),
-        ws="none",
-        lifespan="on",
-        log_config=None,
-        log_level="error",  # It warns of each malformed request, which any caller can send.
-        access_log=False,
-        proxy_headers=False,
-        server_header=False,
-        callback_notify=notify,
-        timeout_notify=0,
-        timeout_keep_alive=settings.idle_seconds,
-        timeout_lame_duck=settings.drain_seconds,
-        timeout_graceful_shutdown=GRACE_SECONDS,
-    )
-    server = uvicorn.Server(config)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        # Once drained, uvicorn raises the signal again, and a clean stop would look like a kill.
-        signal.signal(number, lambda *_: setattr(server, "should_exit", True))
-    server.run([listener])
+    # With no key, `serve` has already refused to listen beyond localhost.
+    return app_for(service, opens_admin_routes=True, lifespan=lifespan, telemetry=NO_TELEMETRY)
 
 
-def _without_middleware(app: FastAPI) -> ASGIApp:
-    """Send `POST /recommend` straight to its route.
+def start() -> FastAPI:
+    """uvicorn calls this in each of several workers, and in each that replaces a dead one."""
+    logging.capture()
+    shared = Path(os.environ[SHARED_VARIABLE])
+    threading.Thread(target=_stop_with_parent, args=[shared], name="parent", daemon=True).start()
+    _forget_dead_workers(shared)
+    is_replacement = (shared / LAST_GOOD_FILE).exists()
+    try:
+        return load(ServeSettings(), shared)
+    except Exception as error:
+        cause = str(error) if isinstance(error, SegueError) else logging.trace(error)
+    if not is_replacement:
+        (shared / FAILURE_FILE).write_text(cause, "utf-8", errors="replace")
+        sys.exit(STARTUP_FAILURE)  # At this status uvicorn stops. At any other it tries again.
+    message = "A replacement worker failed to start, so the others go on serving"
+    logging.write("error", message, pid=os.getpid(), cause=logging.printable(cause))
+    time.sleep(RETRY_SECONDS)
+    sys.exit(1)
 
-    The middleware that FastAPI puts around it is for exceptions, which the route class handles.
-    """
-    [recommend] = (endpoint for endpoint in ENDPOINTS if endpoint.path == "/recommend")
 
-    async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
-        if scope.get("path") != recommend.path or scope["method"] != "POST":
-            return await app(scope, receive, send)
-        scope["app"], scope[SEND_WHOLE] = app, partial(send_whole, send)
-        try:
-            return await recommend.handle(scope, receive, send)
-        finally:
-            # `send` refers to the scope, and collecting such circles would pause the worker.
-            del scope[SEND_WHOLE]
+def _forget_dead_workers(shared: Path) -> None:
+    """Log each worker that has died, and drop its gauges. Each leaves a file named for its ID."""
+    for file in shared.glob("*.pid"):
+        if not _is_running(pid := int(file.stem)):
+            with suppress(FileNotFoundError):  # Another new worker was quicker.
+                file.unlink()
+                mark_process_dead(pid)
+                logging.write("error", "A worker died, and is being replaced", pid=pid)
+    (shared / f"{os.getpid()}.pid").touch()
 
-    return app if app.user_middleware else dispatch
+
+def _is_running(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError:
+        return False
+    return True
+
+
+def _stop_with_parent(shared: Path) -> None:
+    """A worker whose parent was killed would hold the port against the next start."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        shutil.rmtree(shared, ignore_errors=True)
+        os.kill(os.getpid(), signal.SIGTERM)

@@ -23,7 +23,7 @@ ATOMIC_BYTES = 4_096
 
 _logger = logging.getLogger("segue")
 _levels = {name.lower(): level for name, level in logging.getLevelNamesMapping().items()}
-_is_captured = threading.Event()
+_is_captured, _stopping = threading.Event(), threading.Event()
 _waiting: deque[tuple[float, str, str, dict[str, Any]]] = deque(maxlen=20_000)
 
 
@@ -51,11 +51,14 @@ def capture() -> None:
     _is_captured.set()
     logging.basicConfig(handlers=[_Handler()], force=True)
     logging.captureWarnings(True)
-    stopping = threading.Event()
-    writer = threading.Thread(target=_keep_writing, args=[stopping], name="logs", daemon=True)
-    writer.start()
-    atexit.register(writer.join, 1)
-    atexit.register(stopping.set)
+    _writer.start()
+    atexit.register(stop)
+
+
+def stop() -> None:
+    """Write the last lines, unless nothing is reading them."""
+    _stopping.set()
+    _writer.join(1)
 
 
 class _Handler(logging.Handler):
@@ -63,10 +66,13 @@ class _Handler(logging.Handler):
         write(record.levelname.lower(), printable(self.format(record)), logger=record.name)
 
 
-def _keep_writing(stopping: threading.Event) -> None:
-    while not stopping.wait(FLUSH_SECONDS):
+def _keep_writing() -> None:
+    while not _stopping.wait(FLUSH_SECONDS):
         _flush()
     _flush()
+
+
+_writer = threading.Thread(target=_keep_writing, name="logs", daemon=True)
 
 
 def _flush() -> None:

@@ -3,23 +3,24 @@
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from typing import Any
+from pathlib import Path
+from typing import Literal
 
-import prometheus_client
-from prometheus_client import GC_COLLECTOR, PLATFORM_COLLECTOR, PROCESS_COLLECTOR, Metric
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client import (
+    GC_COLLECTOR,
+    PLATFORM_COLLECTOR,
+    PROCESS_COLLECTOR,
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    Metric,
+    generate_latest,
+)
+from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
 from segue_service.errors import CODES
-from segue_service.telemetry.series import (
-    BLOCK_BYTES,
-    Block,
-    Combine,
-    Histogram,
-    Scalar,
-    Series,
-    combined,
-)
 
 SECONDS = [
     milliseconds / 1000
@@ -29,55 +30,70 @@ STAGES = ("parse", "history", "prepare", "queue", "model", "reply")
 FALLBACK_REASONS = ("no_history", "unknown_items", "history_store")
 UNMATCHED = "unmatched"
 """The route label of a path that is no route. The path itself would be a caller's text."""
+MODEL_INFO = "segue_model_info"
+
+Combine = Literal["livesum", "livemax", "livemin"]
+"""How the living workers' values of a gauge become the service's."""
 
 
 class Metrics(Collector):
-    """One app's metrics. With several workers, `shared` has a block of memory for each."""
+    """One app's metrics. A metric with labels is a cached function of them, which is quicker."""
 
-    def __init__(self, shared: Sequence[Any] = (), worker: int = 0) -> None:
-        self._blocks = [Block(memory) for memory in shared or [bytearray(BLOCK_BYTES)]]
-        self._own = self._blocks[worker]
-        self.requests = cache(self._requests)
-        self.request_seconds = cache(self._request_seconds)
-        self.fallbacks = cache(self._fallbacks)
-        self.impressions = cache(self._impressions)
-        self.stages = {
-            stage: self.histogram("segue_stage_seconds", "Time in each stage.", stage=stage)
-            for stage in STAGES
-        }
+    def __init__(self, shared: Path | None = None) -> None:
+        """`shared` is `PROMETHEUS_MULTIPROC_DIR`, where several workers keep their values."""
+        self._registry = CollectorRegistry()
+        self._collectors: list[Collector] = (
+            [MultiProcessCollector(None, str(shared))]
+            if shared
+            else [self._registry, PROCESS_COLLECTOR, PLATFORM_COLLECTOR, GC_COLLECTOR]
+        )
+        self.requests = cache(
+            self._counter("segue_requests_total", "Calls answered.", "route", "status").labels
+        )
+        self.request_seconds = cache(
+            self._histogram(
+                "segue_request_seconds",
+                "Time to answer one request for items. Batch calls are left out.",
+                *("model", "mode", "slot"),
+            ).labels
+        )
+        self.fallbacks = cache(
+            self._counter(
+                "segue_fallbacks_total", "Answers given with less than was asked.", "reason", "slot"
+            ).labels
+        )
+        self.impressions = cache(
+            self._counter("segue_impressions_total", "Lists answered.", "slot", "arm").labels
+        )
+        stages = self._histogram("segue_stage_seconds", "Time in each stage.", "stage")
+        self.stages = {stage: stages.labels(stage) for stage in STAGES}
         self.reloads = self._results("segue_reloads_total", "Attempts to switch version.")
         self.slot_reloads = self._results("segue_slot_reloads_total", "Attempts to reload slots.")
-        self.events = self.counter("segue_events_total", "Events stored.")
-        self.referred_events = self.counter(
+        self.events = self._counter("segue_events_total", "Events stored.")
+        self.referred_events = self._counter(
             "segue_referred_events_total", "Events that carry a request_id."
         )
-        self.impressions_dropped = self.counter(
+        self.impressions_dropped = self._counter(
             "segue_impressions_dropped_total", "Lists that the journal could not record."
         )
-        self.unknown_items = self.counter(
+        self.unknown_items = self._counter(
             "segue_unknown_items_total", "History items that the catalog lacks."
         )
-        self.batch_size = self.histogram(
-            "segue_batch_size", "Requests in each run of a model.", [2**n for n in range(9)]
+        self.batch_size = self._histogram(
+            "segue_batch_size", "Requests in each run of a model.", buckets=[2**n for n in range(9)]
         )
-        self.queue_depth = self.gauge("segue_queue_depth", "Requests waiting to run.")
-        self.queue_depth.set(0)
-        self.store_up = self.gauge("segue_store_up", "1 while the history store answers.", "min")
-        self._model_created = self.gauge(
-            "segue_model_created_timestamp_seconds", "When the live version was made.", "max"
+        self.queue_depth = self._gauge("segue_queue_depth", "Requests waiting to run.", "livesum")
+        self.store_up = self._gauge(
+            "segue_store_up", "1 while the history store answers.", "livemin"
         )
-
-    def counter(self, name: str, help: str, /, **labels: str) -> Scalar:
-        return Scalar(self._own.values(Series(name, help, "counter", labels)))
-
-    def gauge(self, name: str, help: str, /, combine: Combine = "sum", **labels: str) -> Scalar:
-        return Scalar(self._own.values(Series(name, help, "gauge", labels, combine)))
-
-    def histogram(
-        self, name: str, help: str, /, buckets: Sequence[float] = SECONDS, **labels: str
-    ) -> Histogram:
-        series = Series(name, help, "histogram", labels, buckets=buckets)
-        return Histogram(self._own.values(series), buckets)
+        self.store_up.set(1)  # A worker that is still starting has seen no failure.
+        self._model_created = self._gauge(
+            "segue_model_created_timestamp_seconds", "When the live version was made.", "livemax"
+        )
+        self._model_info = self._gauge(
+            MODEL_INFO, "1 for each version that a worker serves.", "livemax", "device", "version"
+        )
+        self._live_version: Gauge | None = None
 
     def declare_routes(self, routes: Iterable[str]) -> None:
         """Start each series at zero, or Prometheus would miss its first increase."""
@@ -90,47 +106,43 @@ class Metrics(Collector):
         """`declare_routes` for a slot's series. No slot, or no arm, is an empty label."""
         self.impressions(slot, arm)
         for model, mode in model_keys:
-            self.request_seconds(model, mode, slot)
+            self.request_seconds(model, mode or "", slot)
         for reason in FALLBACK_REASONS:
             self.fallbacks(reason, slot)
 
     def set_version(self, version: str, device: str, created: float) -> None:
-        self._own.info = f"{device} {version}".encode()
+        before, self._live_version = self._live_version, self._model_info.labels(device, version)
+        self._live_version.set(1)
+        if before not in (None, self._live_version):
+            before.set(0)
         self._model_created.set(created)
 
     def exposition(self) -> bytes:
-        return prometheus_client.generate_latest(self)
+        return generate_latest(self)
 
     def collect(self) -> Iterator[Metric]:
-        yield from combined(self._blocks)
-        versions = GaugeMetricFamily(
-            "segue_model_info",
-            "1 for each version that a worker is serving.",
-            labels=["device", "version"],
-        )
-        for info in sorted({block.info for block in self._blocks} - {b""}):
-            versions.add_metric(info.decode(errors="replace").split(" ", 1), 1)
-        yield versions
-        if len(self._blocks) == 1:
-            for collector in (PROCESS_COLLECTOR, PLATFORM_COLLECTOR, GC_COLLECTOR):
-                yield from collector.collect()
+        for collector in self._collectors:
+            for family in collector.collect():
+                # Workers' shared series can't be removed, so a past version stays there as a zero.
+                family.samples = [
+                    sample
+                    for sample in family.samples
+                    if not sample.name.endswith("_created")
+                    and (sample.value or sample.name != MODEL_INFO)
+                ]
+                yield family
 
-    def _results(self, name: str, help: str) -> dict[str, Scalar]:
-        return {result: self.counter(name, help, result=result) for result in ("ok", "failed")}
+    def _counter(self, name: str, help: str, *labels: str) -> Counter:
+        return Counter(name, help, labels, registry=self._registry)
 
-    def _requests(self, route: str, status: int) -> Scalar:
-        labels = {"route": route, "status": str(status)}
-        return self.counter("segue_requests_total", "Calls answered.", **labels)
+    def _gauge(self, name: str, help: str, combine: Combine, *labels: str) -> Gauge:
+        return Gauge(name, help, labels, registry=self._registry, multiprocess_mode=combine)
 
-    def _request_seconds(self, model: str, mode: str | None, slot: str) -> Histogram:
-        help = "Time to answer one request for items. Batch calls are left out."
-        return self.histogram(
-            "segue_request_seconds", help, model=model, mode=mode or "", slot=slot
-        )
+    def _histogram(
+        self, name: str, help: str, *labels: str, buckets: Sequence[float] = SECONDS
+    ) -> Histogram:
+        return Histogram(name, help, labels, registry=self._registry, buckets=buckets)
 
-    def _impressions(self, slot: str, arm: str) -> Scalar:
-        return self.counter("segue_impressions_total", "Lists answered.", slot=slot, arm=arm)
-
-    def _fallbacks(self, reason: str, slot: str) -> Scalar:
-        help = "Answers given with less than was asked."
-        return self.counter("segue_fallbacks_total", help, reason=reason, slot=slot)
+    def _results(self, name: str, help: str) -> dict[str, Counter]:
+        counter = self._counter(name, help, "result")
+        return {result: counter.labels(result) for result in ("ok", "failed")}

@@ -1,10 +1,14 @@
-import json
+import base64
+import time
 
+import jwt
 import pytest
 
+from segue.client import Client, ServiceError
 from servers import eventually, in_process, serving
 
 SHOP = "https://shop.example"
+OLD, NEW, ROOT = (f"{name}-key".ljust(32, "x") for name in ("old", "new", "root"))
 GUARDED = [
     ("POST", "/recommend", {}),
     ("POST", "/recommend/batch", {"requests": []}),
@@ -23,8 +27,8 @@ ADMIN = [
 
 @pytest.fixture(scope="module")
 def guarded(bundle):
-    flags = ["--admin-key", "root-key", "--cors-origin", SHOP]
-    with serving(bundle, *flags, env={"SEGUE_API_KEY": "old-key, new-key"}) as server:
+    flags = ["--admin-key", ROOT, "--cors-origin", SHOP]
+    with serving(bundle, *flags, env={"SEGUE_API_KEY": f"{OLD}, {NEW}"}) as server:
         yield server
 
 
@@ -38,13 +42,7 @@ def statuses(server, calls, **headers):
 
 def test_without_a_valid_key_only_probes_metrics_and_pages_answer(guarded):
     assert statuses(guarded, GUARDED + ADMIN) == {401}
-    for wrong in (
-        b"Bearer old-ke",
-        b"Bearer old-keyy",
-        b"Bearer",
-        b"Basic old-key",
-        b"Bearer \xff",
-    ):
+    for wrong in (f"Bearer {OLD[:-1]}", f"Bearer {OLD}x", "Bearer", f"Basic {OLD}", b"Bearer \xff"):
         assert statuses(guarded, GUARDED + ADMIN, authorization=wrong) == {401}
     paths = [
         "/",
@@ -59,13 +57,13 @@ def test_without_a_valid_key_only_probes_metrics_and_pages_answer(guarded):
 
 
 def test_each_api_key_works_in_either_header_but_not_on_admin_routes(guarded):
-    assert statuses(guarded, GUARDED, authorization="Bearer old-key") == {200}
-    assert statuses(guarded, GUARDED, x_api_key="new-key") == {200}
-    assert statuses(guarded, ADMIN, x_api_key="new-key") == {403}
+    assert statuses(guarded, GUARDED, authorization=f"Bearer {OLD}") == {200}
+    assert statuses(guarded, GUARDED, x_api_key=NEW) == {200}
+    assert statuses(guarded, ADMIN, x_api_key=NEW) == {403}
 
 
 def test_the_admin_key_works_everywhere(guarded):
-    assert statuses(guarded, GUARDED + ADMIN, x_api_key="root-key") == {200}
+    assert statuses(guarded, GUARDED + ADMIN, x_api_key=ROOT) == {200}
 
 
 def test_with_no_admin_key_nobody_may_use_admin_routes(bundle, tmp_path):
@@ -74,33 +72,87 @@ def test_with_no_admin_key_nobody_may_use_admin_routes(bundle, tmp_path):
         assert statuses(server, ADMIN, x_api_key="one") == {403}
 
 
-def test_a_reply_to_the_ordinary_key_quotes_no_stored_item(guarded, recommender, items, user):
-    def ask(key, **fields):
-        body = {"user_id": user, "history": sent, "cart": ["new"], "explain": True, "k": 5}
-        body |= {"exclude_seen": True, **fields}
-        reply = guarded.http.post("/recommend", json=body, headers={"x-api-key": key}).json()
-        batch = {"requests": [body]}
-        response = guarded.http.post("/recommend/batch", json=batch, headers={"x-api-key": key})
-        return reply, *response.json()["results"]
+def bearer(key=OLD, algorithm="HS256", **claims):
+    claims = {"sub": "u", "exp": time.time() + 600} | claims
+    given = {name: value for name, value in claims.items() if value is not None}
+    return f"Bearer {jwt.encode(given, key, algorithm)}"
 
-    private, sent = [items[0], items[7], "private"], [items[3], "sent"]
-    events = [{"user_id": user, "item_id": item} for item in [items[3], *private]]
-    guarded.http.post("/events", json={"events": events}, headers={"x-api-key": "old-key"})
-    quoted_to_admin = set()
-    for model, mode in recommender.registry.model_keys:
-        fields = {"model": model, "mode": mode}
-        for reply, full in zip(ask("old-key", **fields), ask("root-key", **fields), strict=True):
-            assert len(reply["items"]) == len(full["items"]) == 5
-            assert [item for item in private if json.dumps(item) in json.dumps(reply)] == []
-            assert reply["unknown_items"] == ["sent", "new"]
-            history = [entry["item_id"] for entry in reply["explanation"].get("history", ())]
-            assert history == ([items[3]] if full["explanation"].get("history") else [])
-            quoted_to_admin |= {item for item in private if json.dumps(item) in json.dumps(full)}
-    assert quoted_to_admin == set(private)
+
+def naming(*users):
+    """Every call that a token may make about users, with the last of these in any one place."""
+    return [
+        ("POST", "/recommend", {"user_id": users[-1], "only_seen": True}),
+        ("POST", "/recommend/batch", {"requests": [{}, *({"user_id": u} for u in users)]}),
+        ("POST", "/events", {"events": [{"user_id": u, "item_id": "a"} for u in users]}),
+    ]
+
+
+@pytest.mark.parametrize("page", [{}, {"origin": SHOP}])
+def test_a_token_recommends_for_and_sends_events_of_its_own_user_only(guarded, user, page):
+    token = bearer(sub=user)
+    assert statuses(guarded, naming(user, "other"), authorization=token, **page) == {403}
+    for name in (user, "other"):
+        stored = guarded.http.get(f"/users/{name}/history", headers={"x-api-key": ROOT})
+        assert stored.json() == {"history": []}
+    assert statuses(guarded, naming(user) + GUARDED[:4], authorization=token, **page) == {200}
+    assert statuses(guarded, GUARDED[4:] + ADMIN, authorization=bearer(sub="u"), **page) == {403}
+
+
+def test_a_token_is_checked_in_a_body_that_is_large_enough_for_the_thread(guarded):
+    call = [("POST", "/recommend", {"user_id": "other", "exclude": ["a"] * 9_000})]
+    assert statuses(guarded, call, authorization=bearer()) == {403}
+
+
+def test_a_token_may_be_signed_with_any_api_key_by_a_clock_that_is_ahead(guarded):
+    for token in (bearer(OLD), bearer(NEW), bearer(iat=time.time() + 60)):
+        assert statuses(guarded, naming("u"), authorization=token) == {200}
+
+
+@pytest.mark.filterwarnings("ignore::jwt.InsecureKeyLengthWarning")
+def test_any_other_token_gets_401(guarded):
+    nested = base64.urlsafe_b64encode(b"[" * 30_000).decode()
+    wrong = [bearer("x" * 32), bearer(ROOT), bearer(None, "none"), bearer(algorithm="HS512")]
+    wrong += [bearer(exp=exp) for exp in (None, time.time() - 1, "soon", float("inf"), [1])]
+    wrong += [bearer(sub=None), bearer(sub=7), bearer(aud="another service")]
+    wrong += [bearer()[:-2], f"Bearer {nested}.e30.e30", "Bearer a.b.c"]
+    for token in wrong:
+        assert statuses(guarded, naming("u")[:1], authorization=token) == {401}, token[:200]
+    late = guarded.http.post("/recommend", headers={"authorization": bearer(NEW, exp=1)})
+    assert "expired" in late.json()["error"]["message"]
+
+
+@pytest.mark.parametrize("key", [OLD, ROOT])
+def test_a_key_in_a_page_of_another_origin_names_no_user(guarded, key):
+    about_users = [*naming("u"), ("POST", "/users/u/merge", {"from": "g"})]
+    assert statuses(guarded, about_users + ADMIN, x_api_key=key, origin=SHOP) == {403}
+    assert statuses(guarded, GUARDED[:4] + GUARDED[5:], x_api_key=key, origin=SHOP) == {200}
+    both = {"x_api_key": key, "authorization": bearer(), "origin": SHOP}
+    assert statuses(guarded, naming("u"), **both) == {200}
+    assert statuses(guarded, about_users, x_api_key=key, origin=guarded.url) == {200}
+
+
+def test_with_no_key_a_page_of_another_origin_still_cannot_use_admin_routes(bundle, tmp_path):
+    with in_process(bundle, state_dir=tmp_path, cors_origin="*") as server:
+        assert statuses(server, GUARDED, origin=SHOP) == {200}
+        assert statuses(server, ADMIN, origin=SHOP) == {403}
+
+
+def test_the_clients_token_is_a_key_for_one_user_who_sees_their_own_history(guarded, items):
+    with Client(guarded.url, key=OLD) as back_end:
+        token, expired = back_end.token(42, 60), back_end.token(42, -1)
+    with Client(guarded.url, key=token, timeout=60) as page:
+        page.send_events([{"user_id": 42, "item_id": item} for item in (items[0], "gone")])
+        reply = page.recommend(user_id=42, only_seen=True)
+        assert ([item.item_id for item in reply.items], reply.unknown_items) == (
+            items[:1],
+            ["gone"],
+        )
+    with Client(guarded.url, key=expired) as page, pytest.raises(ServiceError, match="expired"):
+        page.recommend(user_id=42)
 
 
 def test_keys_are_never_logged(guarded):
-    for key in ("root-key", "wrong-key"):
+    for key in (ROOT, "wrong-key"):
         response = guarded.http.get("/model", headers={"x-api-key": key})
     eventually(lambda: guarded.logs(response.headers["x-request-id"]))
     assert "-key" not in guarded.log_file.read_text()

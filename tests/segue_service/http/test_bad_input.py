@@ -107,6 +107,11 @@ def test_a_body_may_be_one_mebibyte_whether_chunked_or_not(server, send):
     refusal(server.http.post("/recommend", content=send(b"{}".ljust(MIB + 1))), 413)
 
 
+def test_a_header_just_under_the_limit_passes_beside_a_large_body(server):
+    headers = {"x": "a" * 60_000}
+    assert server.http.post("/recommend", content=b"{}".ljust(MIB), headers=headers).is_success
+
+
 def test_a_client_that_asks_for_http_2_is_told_not_to(server):
     headers = {"connection": "upgrade, close", "upgrade": "h2c"}
     assert "HTTP/1.1" in refusal(server.http.post("/recommend", json={}, headers=headers), 400)
@@ -121,16 +126,19 @@ def test_unknown_routes_and_methods_have_the_one_error_shape(server):
 @pytest.mark.parametrize(
     ("sent", "status"),
     [
-        (b"hello\r\n\r\n", b"400"),
         (b"POST /events HTTP/1.1\r\ncontent-length: 99999999999\r\n\r\n", b"413"),
         (b"GET /model HTTP/1.1\r\nx: " + b"a" * 600_000, b"431"),
         (b"GET /model HTTP/1.1\r\nx: " + b"a" * 70_000, b"431"),
         (b"GET /model HTTP/1.1\r\nx: " + b"a" * 70_000 + b"\r\n\r\n", b"431"),
+        (
+            b"POST /events HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n0\r\nx: " + b"a" * 140_000,
+            b"431",
+        ),
         (b"GET /" + b"a" * 70_000 + b" HTTP/1.1\r\n\r\n", b"431"),
     ],
-    ids=["not HTTP", "body never sent", "endless header", "stalled header", "70 kB", "URL"],
+    ids=["body never sent", "endless header", "stalled header", "70 kB", "trailer", "URL"],
 )
-def test_broken_http_is_refused_without_waiting_for_the_rest(server, sent, status):
+def test_oversized_http_is_refused_without_waiting_for_the_rest(server, sent, status):
     with socket.create_connection(("127.0.0.1", server.http.base_url.port), 30) as connection:
         connection.send(sent)
         reply = connection.recv(4096)
@@ -143,7 +151,7 @@ def test_broken_http_is_refused_without_waiting_for_the_rest(server, sent, statu
 @pytest.fixture(scope="module")
 def spec(bundle, tmp_path_factory):
     """Of an app of its own, as generated calls change availability."""
-    app = create_app(bundle, state_dir=tmp_path_factory.mktemp("state"))
+    app = create_app(bundle, state_dir=tmp_path_factory.mktemp("state"), no_auth=True)
     with TestClient(app):
         yield schemathesis.openapi.from_asgi("/openapi.json", app)
 

@@ -1,25 +1,28 @@
 """The app inside a team's own program."""
 
+import contextlib
 import gc
 import logging
 import resource
+import signal
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 from fastapi import FastAPI, HTTPException
 from fastapi.testclient import TestClient
 
 from segue import SegueError
 from segue_service import create_app
-from servers import eventually, publish_copy
+from servers import eventually, free_port, publish_copy
 
 
 @pytest.fixture(scope="module")
 def app(bundle, tmp_path_factory):
-    app = create_app(bundle, state_dir=tmp_path_factory.mktemp("state"))
+    app = create_app(bundle, state_dir=tmp_path_factory.mktemp("state"), no_auth=True)
 
     @app.middleware("http")
     async def name_route(request, call_next):
@@ -142,6 +145,56 @@ def test_its_log_goes_to_the_hosts_logging(app, caplog):
         request_id = TestClient(app).get("/model").headers["x-request-id"]
     [record] = [record for record in caplog.records if request_id in record.getMessage()]
     assert (record.name, record.fields["route"]) == ("segue", "/model")
+
+
+@pytest.mark.parametrize(
+    ("flags", "key", "status"),
+    [
+        ({}, "", 403),
+        ({"no_auth": True}, "", 200),
+        ({"admin_key": "root"}, "wrong", 403),
+        ({"admin_key": "root"}, "root", 200),
+    ],
+)
+def test_admin_routes_are_closed_unless_it_is_told_otherwise(bundle, tmp_path, flags, key, status):
+    app = create_app(bundle, state_dir=tmp_path, **flags)
+    client = TestClient(mounted(app, "/recs"), headers={"x-api-key": key})
+    assert client.post("/recs/recommend", json={"user_id": "u"}).is_success
+    assert client.get("/recs/users/u/history").status_code == status
+    assert client.delete("/recs/users/u/history").status_code == status
+    assert client.put("/recs/items/availability", json={}).status_code == status
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
+def test_mounted_under_uvicorn_it_stops_quietly_and_loses_no_list(bundle, tmp_path, stop):
+    program = """
+import atexit, sys, time, uvicorn
+from fastapi import FastAPI
+from segue_service import create_app
+from segue_service.journal import recording
+
+recording.FLUSH_SECONDS = 600  # So that no timer writes the list.
+atexit.register(time.sleep, 0.6)  # A slow exit, in which the background tasks come round again.
+app = FastAPI()
+app.mount("/recs", create_app(sys.argv[1], state_dir=sys.argv[2], journal=True))
+uvicorn.run(app, port=int(sys.argv[3]), log_level="warning")
+"""
+
+    def recommend():
+        assert host.poll() is None
+        with contextlib.suppress(httpx.ConnectError):
+            url = f"http://127.0.0.1:{port}/recs/recommend"
+            return httpx.post(url, json={}, timeout=60, trust_env=False).json()
+
+    port = free_port()
+    command = [sys.executable, "-c", program, bundle, tmp_path, str(port)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as host:
+        try:
+            request_id = eventually(recommend, 120)["request_id"]
+        finally:
+            host.send_signal(stop)
+        assert host.communicate(timeout=60)[1] == ""
+    assert any(request_id.encode() in file.read_bytes() for file in tmp_path.iterdir())
 
 
 def test_it_leaves_its_process_as_it_found_it_and_lets_it_exit(bundle, tmp_path):

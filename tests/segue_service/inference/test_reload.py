@@ -3,7 +3,6 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import pytest
 
 from segue.bundle.opening import Bundle, sha256
 from servers import eventually, in_process, publish_copy, serving
@@ -108,15 +107,3 @@ def test_an_emptied_current_file_is_reported_and_reloads_nothing(own_bundle, tmp
         eventually(lambda: "missing or empty" in caplog.text)
         assert live_versions(server) == [good]
         assert server.metric("segue_reloads_total", result="ok") == 0
-
-
-@pytest.mark.slow
-def test_new_workers_serve_the_last_good_version_while_current_is_broken(own_bundle):
-    good = Bundle(own_bundle).current()
-    with serving(own_bundle, workers=2) as server:
-        point_current_at(own_bundle, "missing")
-        dead = server.workers()
-        for worker in dead:
-            worker.kill()
-        eventually(lambda: len(set(server.workers()) - set(dead)) == 2)
-        assert server.http.get("/model", headers={"connection": "close"}).json()["version"] == good

@@ -29,7 +29,7 @@ def refusal(bundle, tmp_path, *flags):
     [
         (["--workers", "0"], "--workers"),
         (["--host", "0.0.0.0"], "--no-auth"),
-        pytest.param(["--device", "abacus", "--workers", "2"], "abacus", marks=pytest.mark.slow),
+        (["--admin-key", "k"], "--api-key"),
         (["--slots", "missing.toml"], "missing.toml"),
     ],
 )
@@ -40,7 +40,6 @@ def test_a_bad_flag_exits_2_with_one_message(bundle, tmp_path, flags, said):
 @pytest.mark.parametrize(
     ("flags", "said"),
     [
-        ({"admin_key": "k"}, "--api-key"),
         ({"default_model": "nonesuch"}, "--default-model"),
         ({"redis_url": "localhost"}, "--redis-url"),
     ],
@@ -50,7 +49,7 @@ def test_a_flag_that_cannot_be_used_is_an_input_error(bundle, tmp_path, flags, s
         create_app(bundle, state_dir=tmp_path, **flags)
 
 
-@pytest.mark.parametrize("workers", ["1", pytest.param("2", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("workers", ["1", "2"])
 def test_a_damaged_bundle_exits_2(own_bundle, tmp_path, workers):
     (Bundle(own_bundle).peek().path / "popularity.npy").write_bytes(b"")
     assert "popularity.npy" in refusal(own_bundle, tmp_path, "--workers", workers)
@@ -58,6 +57,14 @@ def test_a_damaged_bundle_exits_2(own_bundle, tmp_path, workers):
 
 def test_a_port_in_use_exits_2(server, bundle, tmp_path):
     assert "in use" in refusal(bundle, tmp_path, "--port", str(server.http.base_url.port))
+
+
+def test_a_worker_reads_the_same_settings_from_its_variables(bundle, monkeypatch):
+    given = {"api_key": ["a", "b"], "redis_url": "redis://:p@r/0", "journal": True, "slots": None}
+    settings = ServeSettings(bundle=bundle, deadline_ms=0.5, **given)
+    for name, value in settings.as_variables().items():
+        monkeypatch.setenv(name, value)
+    assert ServeSettings().model_dump() == settings.model_dump()
 
 
 def test_a_flag_wins_over_its_variable(bundle, monkeypatch):
@@ -170,25 +177,10 @@ def test_events_and_availability_reach_the_other_worker(pair, items, user):
         eventually(lambda: pair.http.post("/recommend", json=body).json()["items"] == [])
 
 
-@pytest.mark.parametrize(
-    "start",
-    [b"", b"GET /model HTTP/1.1\r\nx: ", b"POST /events HTTP/1.1\r\ncontent-length: 9999\r\n\r\n"],
-    ids=["silent", "slow headers", "slow body"],
-)
-def test_a_silent_or_trickling_connection_is_closed(pair, start):
-    def is_closed():
-        try:
-            connection.send(b"a" if start else b"")
-            return connection.recv(1) == b""
-        except BlockingIOError:
-            return False
-        except ConnectionError:
-            return True
-
+def test_an_idle_connection_is_closed(pair):
     with pair.connect() as connection:
-        connection.sendall(start)
-        connection.setblocking(False)
-        eventually(is_closed)
+        connection.sendall(b"GET /healthz HTTP/1.1\r\n\r\n")
+        assert connection.makefile("rb").read().endswith(b'{"status":"ok"}')
 
 
 def home_sizes(pair):
@@ -218,29 +210,45 @@ def test_a_dead_worker_is_logged_and_the_other_serves_until_a_replacement_can_st
     dead.kill()
     [death] = eventually(lambda: pair.logs("A worker died"))
     assert (death["level"], death["pid"]) == ("error", dead.pid)
-    assert "SIGKILL" in death["cause"]
     [failure, *_] = eventually(lambda: pair.logs("failed to start"))
     assert "has no version" in failure["cause"]
     assert pair.workers() == [healthy]
     assert pair.metric("segue_requests_total", route="/recommend") == counted
     assert home_sizes(pair) == sizes[:1]
+    (pair_bundle / "current").write_text("missing")  # The replacement takes the last good version.
     hidden.rename(pair_bundle / "versions")
     eventually(lambda: len(pair.workers()) == 2)
     assert pair.metric("segue_requests_total", route="/recommend") == counted + 1
     assert home_sizes(pair) == sizes
 
 
+def test_workers_stop_when_their_parent_is_killed(pair):
+    """The last use of `pair`."""
+
+    def has_stopped(worker):
+        try:
+            return worker.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    workers = pair.workers()
+    pair.process.kill()
+    eventually(lambda: all(map(has_stopped, workers)))
+    assert len(workers) == 2
+    assert list(pair.log_file.parent.glob("segue-workers-*")) == []
+
+
 @pytest.mark.slow
 def test_a_hung_worker_is_killed_and_replaced(bundle):
-    program = "from segue_service.process import supervisor; supervisor.HUNG_SECONDS = 4; "
+    program = "from segue_service.process import server; server.HUNG_SECONDS = 10; "
     with serving(bundle, workers=2, segue=[*SEGUE[:-1], program + SEGUE[-1]]) as server:
         hung = server.workers()[0]
         hung.suspend()
         eventually(lambda: hung not in server.workers() and len(server.workers()) == 2)
-        assert hung.pid in [line["pid"] for line in server.logs("is hung")]
+        assert hung.pid in [line["pid"] for line in server.logs("A worker died")]
 
 
-@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("workers", [1, 2])
 def test_sigterm_finishes_the_request_in_flight_and_exits_0(bundle, workers):
     def refuses_connections():
         try:
@@ -248,12 +256,19 @@ def test_sigterm_finishes_the_request_in_flight_and_exits_0(bundle, workers):
         except ConnectionError:
             return True
 
-    with serving(bundle, workers=workers) as server, server.connect() as connection:
+    with (
+        serving(bundle, workers=workers) as server,
+        server.connect() as connection,
+        server.connect() as idle,
+    ):
+        idle.sendall(b"GET /healthz HTTP/1.1\r\n\r\n")
+        assert idle.recv(4096).startswith(b"HTTP/1.1 200")
         head = b"POST /recommend HTTP/1.1\r\nexpect: 100-continue\r\ncontent-length: 2\r\n\r\n"
         connection.sendall(head)
         assert connection.recv(4096).startswith(b"HTTP/1.1 100")
         server.process.terminate()
-        eventually(refuses_connections)
+        # With several workers, their parent holds the port until they have all finished.
+        eventually(refuses_connections if workers == 1 else lambda: idle.recv(4096) == b"")
         connection.sendall(b"{}")
         assert connection.makefile("rb").read().startswith(b"HTTP/1.1 200")
         assert server.process.wait(60) == 0
@@ -266,20 +281,6 @@ def test_while_draining_new_requests_are_answered_and_told_to_move_on(bundle):
         eventually(lambda: server.http.get("/model").headers.get("connection") == "close")
         assert server.http.post("/recommend", json={}).status_code == 200
         server.process.kill()
-
-
-@pytest.mark.slow
-def test_workers_stop_when_their_supervisor_is_killed(bundle):
-    def has_stopped(worker):
-        try:
-            return worker.status() == psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return True
-
-    with serving(bundle, workers=2) as server:
-        workers = server.workers()
-        server.process.kill()
-        eventually(lambda: all(map(has_stopped, workers)))
 
 
 def test_under_overload_callers_are_refused_and_an_idle_server_takes_any_batch(

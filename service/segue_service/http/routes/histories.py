@@ -5,7 +5,8 @@ from typing import Annotated, Any
 from fastapi import Path
 
 from segue.ranking.entries import MAX_ID_LENGTH
-from segue_service.http.endpoints import Call, new_router
+from segue_service.http.access import Role
+from segue_service.http.endpoints import Call, allow, new_router
 from segue_service.http.history_schemas import (
     EraseReply,
     EventsReply,
@@ -22,6 +23,7 @@ UserId = Annotated[
 
 
 @router.post("/events")
+@allow(Role.USER, users=lambda body: [event["user_id"] for event in body.events])
 async def add_events(call: Call, body: EventsRequest) -> EventsReply:
     """Store events, all or none. Once this answers, every worker sees them."""
     accepted, duplicates = await call.service.histories.add(body.events)
@@ -32,6 +34,7 @@ async def add_events(call: Call, body: EventsRequest) -> EventsReply:
 
 
 @router.get("/users/{user_id}/history", response_model=HistoryReply)
+@allow(Role.ADMIN)
 async def read_history(call: Call, user_id: UserId) -> dict[str, Any]:
     """A user's stored events, oldest first. Needs the admin key."""
     [history] = await call.service.histories.read([user_id])
@@ -39,6 +42,7 @@ async def read_history(call: Call, user_id: UserId) -> dict[str, Any]:
 
 
 @router.delete("/users/{user_id}/history")
+@allow(Role.ADMIN)
 async def erase_history(call: Call, user_id: UserId) -> EraseReply:
     """Erase a user. Events dated before now are ignored from here on. Needs the admin key."""
     return {"erased": await call.service.histories.erase(user_id)}

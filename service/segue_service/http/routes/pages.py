@@ -7,7 +7,8 @@ from fastapi.openapi.docs import get_swagger_ui_html
 from starlette.responses import Response
 
 from segue_service.errors import Failure
-from segue_service.http.endpoints import Call, new_router
+from segue_service.http.access import Role
+from segue_service.http.endpoints import Call, allow, new_router
 
 router = new_router("Pages")
 
@@ -24,6 +25,7 @@ HEADERS = {
 
 
 @router.get("/", include_in_schema=False)
+@allow(Role.ANYONE)
 async def playground(call: Call) -> Response:
     page = _asset(call, "index.html")
     if call.service.settings.api_key:
@@ -32,6 +34,7 @@ async def playground(call: Call) -> Response:
 
 
 @router.get("/playground/{name}", include_in_schema=False)
+@allow(Role.ANYONE)
 async def playground_asset(call: Call) -> Response:
     name = call.path_params["name"]
     text = _asset(call, name)
@@ -39,6 +42,7 @@ async def playground_asset(call: Call) -> Response:
 
 
 @router.get("/docs", include_in_schema=False)
+@allow(Role.ANYONE)
 async def docs(call: Call) -> Response:
     # Relative addresses, so that the page works under any prefix.
     return get_swagger_ui_html(
@@ -52,6 +56,7 @@ async def docs(call: Call) -> Response:
 
 
 @router.get("/docs/{name}", include_in_schema=False)
+@allow(Role.ANYONE)
 async def docs_asset(call: Call) -> Response:
     if (name := call.path_params["name"]) not in ("swagger-ui-bundle.js", "swagger-ui.css"):
         raise Failure(404, "The docs have no such file.")

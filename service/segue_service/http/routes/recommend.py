@@ -8,22 +8,25 @@ from starlette.responses import Response
 
 from segue.ranking.recommendation import Recommendation
 from segue.ranking.request import SimilarRequest
-from segue_service.http.endpoints import Call, new_router, to_json
+from segue_service.http.access import Role
+from segue_service.http.endpoints import Call, allow, new_router, to_json
 from segue_service.http.errors import as_failure
 from segue_service.http.schemas import BatchReply, BatchRequest, Reply
-from segue_service.inference.engine import Answer
-from segue_service.inference.request import Caller, RecommendRequest
+from segue_service.inference.pending import Caller, RecommendRequest
+from segue_service.inference.service import Answer
 
 router = new_router("Recommendations")
 
 
 @router.post("/recommend", response_model=Reply)
+@allow(Role.USER, users=lambda body: [body.user_id])
 async def recommend(call: Call, body: RecommendRequest) -> dict[str, Any]:
     """What comes next after a history."""
     return _reply(call, await call.service.recommend(body, call.caller))
 
 
 @router.post("/recommend/batch", response_model=BatchReply)
+@allow(Role.USER, users=lambda body: [getattr(each, "user_id", None) for each in body.requests])
 async def recommend_batch(call: Call, body: BatchRequest) -> Response:
     """Several requests, answered in order. One that fails has an `error` in its place."""
     answers = await call.service.recommend_batch(body.requests, call.caller)
@@ -32,14 +35,15 @@ async def recommend_batch(call: Call, body: BatchRequest) -> Response:
 
 
 @router.post("/similar", response_model=Reply)
+@allow(Role.USER, users=lambda body: [])
 async def similar(call: Call, body: SimilarRequest) -> dict[str, Any]:
     """The items nearest to one item."""
-    return _reply(call, await call.service.similar(body, call.caller))
+    return _reply(call, await call.service.recommend(body, call.caller))
 
 
 def _reply(call: Call, answer: Recommendation) -> dict[str, Any]:
-    seconds = call.service.metrics.request_seconds(answer.model, answer.mode, answer.slot or "")
-    seconds.observe(perf_counter() - call.started)
+    labels = answer.model, answer.mode or "", answer.slot or ""
+    call.service.metrics.request_seconds(*labels).observe(perf_counter() - call.started)
     return answer.to_reply(call.caller.request_id)
 
 

@@ -9,7 +9,8 @@ from starlette.responses import PlainTextResponse, Response
 from segue.data.visits import Question
 from segue.ranking.request import Request
 from segue.ranking.slots import Slot
-from segue_service.http.endpoints import Call, new_router
+from segue_service.http.access import Role
+from segue_service.http.endpoints import Call, allow, new_router
 from segue_service.http.schemas import ModelReply, ProbeReply, SlotSummary
 
 router = new_router("Status")
@@ -49,12 +50,14 @@ async def model(call: Call) -> dict[str, Any]:
 
 
 @router.get("/healthz")
+@allow(Role.ANYONE)
 async def healthz(call: Call) -> ProbeReply:
     """The worker is alive."""
     return {"status": "ok"}
 
 
 @router.get("/readyz")
+@allow(Role.ANYONE)
 async def readyz(call: Call) -> ProbeReply:
     """A version is loaded and warm, as a worker answers nothing until then.
 
@@ -64,6 +67,7 @@ async def readyz(call: Call) -> ProbeReply:
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
+@allow(Role.ANYONE)
 async def read_metrics(call: Call) -> Response:
     """Every worker's metrics, for Prometheus."""
     text = await asyncio.to_thread(call.service.metrics.exposition)

@@ -8,7 +8,7 @@ import pytest
 from segue.bundle.opening import MANIFEST, Bundle, sha256
 from segue.errors import InputError
 from segue_service import create_app
-from segue_service.inference.slots import SlotsFile
+from segue_service.inference.slots_file import SlotsFile
 from segue_service.settings import ServeSettings
 from servers import eventually, in_process, publish_copy
 

@@ -1,17 +1,12 @@
-"""What the service adds to the library's request, and what it knows of who sent one."""
+"""A request on its way to an answer, and the caller who waits for it."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pydantic import ConfigDict, Field
 
-from segue.ranking.entries import Id
-from segue.ranking.request import Request
-
-MAX_BATCH_HISTORY = 50_000
-
-HasLeft = Callable[[], bool]
-"""Whether the caller has closed its connection."""
+from segue.ranking.entries import Event, Id
+from segue.ranking.request import Request, SimilarRequest
 
 
 class RecommendRequest(Request):
@@ -25,15 +20,25 @@ class RecommendRequest(Request):
 
 
 @dataclass(slots=True)
+class Pending:
+    """A request, and what the store has added to it."""
+
+    request: RecommendRequest | SimilarRequest
+    request_id: str
+    user_id: str | None = None
+    stored: Sequence[Event] = ()
+    ignored: Sequence[str] = ()
+    """The items that `max_shown` leaves out."""
+    store_failed: bool = False
+
+
+@dataclass(slots=True)
 class Caller:
     request_id: str
-    has_left: HasLeft = bool
-    is_admin: bool = False
-    """Whether it may read stored histories."""
+    has_left: bool = False
+    """Whether it has closed its connection, so that its queued work can be dropped."""
     sent_large_body: bool = False
     """Whether its body has too many values to work through on the event loop."""
-    loop_seconds: float = 0
-    """What the event loop has spent on parsing and preparing its request."""
 
     def batch_id(self, row: int) -> str:
         """Each list of a batch has an ID of its own, for events to refer to."""
