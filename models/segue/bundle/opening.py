@@ -17,6 +17,7 @@ from segue.arrays import Array
 from segue.bundle.copies import ChecksumError, PrivateCopies
 from segue.bundle.copies import sha256 as sha256
 from segue.bundle.manifest import FORMAT_VERSION, Manifest
+from segue.bundle.upgrade import upgrade
 from segue.data.catalog import Catalog
 from segue.errors import BundleError, describe
 
@@ -152,8 +153,9 @@ def _read_manifest(folder: Path) -> Manifest:
                 f"{folder} has bundle format {found}, which is newer than this Segue's format "
                 f"{FORMAT_VERSION}. Upgrade Segue."
             )
+        upgrade(fields)
         return Manifest.model_validate(fields)
     except ValidationError as error:
         raise BundleError(f"{damaged} is invalid ({describe(error)}). {REMEDY}") from error
-    except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise BundleError(f"{damaged} can't be read ({error}). {REMEDY}") from error

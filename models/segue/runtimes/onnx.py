@@ -11,7 +11,7 @@ from segue.runtimes import Graph
 from segue.runtimes.devices import full_as_memory_error
 from segue.runtimes.inverted_files import inverted_file
 from segue.search.exact_index import ExactIndex, Index
-from segue.search.int8_index import ROUGH_SCORES, Int8Index, format_1_scores
+from segue.search.int8_index import ROUGH_SCORES, Int8Index
 
 
 def session_options(threads: int | None) -> onnxruntime.SessionOptions:
@@ -54,9 +54,6 @@ class OnnxRuntime:
         version, table = self._version, self._version.table(name)
         if version.has(f"{name}.{ROUGH_SCORES}.onnx"):
             return Int8Index(table, self.graph(f"{name}.{ROUGH_SCORES}"))
-        if version.has(f"{name}.codes.npy"):
-            parts = (version.table(f"{name}.{part}") for part in ("codes", "scales", "offsets"))
-            return Int8Index(table, format_1_scores(self.graph("byte_products"), *parts))
         return inverted_file(version, name) or ExactIndex(table)
 
     def searching(self, name: str, table: str) -> None:

@@ -37,8 +37,7 @@ def newest(batch: Batch, most: int) -> Lists:
 
 def scorers(version: Version, runtime: Runtime, others: Mapping[str, Scorer]) -> Modes:
     table = Neighbours.load(version, FOLDER)
-    # Bundles of format 1 weigh the five items equally.
-    by_recency = version.manifest.models["followers"].config.get("by_recency", False)
+    by_recency = version.manifest.models["followers"].config["by_recency"]
     column = Count.AFTER_BY_RECENCY if by_recency else Count.AFTER
     scorer = CountingScorer(
         lambda batch: count(table, batch).by(column),

@@ -5,9 +5,7 @@ Reading the table is most of a search's time, and in bytes it is a quarter of th
 
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
-from segue.arrays import Array, Floats, Ints
+from segue.arrays import Floats, Ints
 from segue.search.exact_index import scan
 from segue.search.lists import Lists
 from segue.search.selection import Restrictions, best_of_lists
@@ -34,17 +32,3 @@ class Int8Index:
 
     def _score(self, vectors: Floats) -> Floats:
         return self._rough_scores(vectors)[0]
-
-
-def format_1_scores(
-    multiply: Callable[..., Sequence[Array]], codes: Ints, scales: Floats, offsets: Ints
-) -> RoughScores:
-    """Format 1 keeps the bytes beside its graph, which only multiplies them."""
-
-    def rough_scores(vectors: Floats) -> Sequence[Floats]:
-        scaled = vectors * scales
-        scaled *= (MIDDLE - 1) / (np.abs(scaled).max(axis=1, keepdims=True) + 1e-20)
-        [products] = multiply((scaled + (MIDDLE + 0.5)).astype(np.uint8), codes)
-        return [(products - offsets).astype(np.float32)]
-
-    return rough_scores

@@ -4,17 +4,23 @@ Never regenerate one. `tests/fixtures/write_bundles.py` adds those of a new form
 """
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
 
 from segue import Recommender
+from segue.bundle.lineage import trainings
 from segue.bundle.manifest import FORMAT_VERSION
+from segue.bundle.opening import Bundle
+from segue.bundle.publishing import publishing
+from segue.errors import BundleError
 
 FIXTURES = Path(__file__).parents[2] / "fixtures" / "bundles"
 SEARCHED_FILES = {
     1: {"": "*.codes.npy", "-cells": "*.faiss", "-partner": "items.npy"},
     2: {"": "*.int8.onnx", "-cells": "*.faiss", "-partner": "items.npy"},
+    3: {"": "*.int8.onnx", "-cells": "*.faiss", "-partner": "items.npy"},
 }
 """Though tiny, each format's bundles hold what catalogs of each size are searched with."""
 
@@ -37,8 +43,56 @@ def assert_contains(found, stored):
 def test_a_bundle_of_each_format_goes_on_giving_its_answers(number, kind, runtime):
     folder = FIXTURES / f"format-{number}{kind}"
     assert list(folder.rglob(SEARCHED_FILES[number][kind]))
+    assert Bundle(folder).peek().manifest.format_version == number
+    assert_recorded_answers(folder, runtime)
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_an_upgraded_version_that_is_written_again_gives_the_same_answers(number, tmp_path):
+    folder = shutil.copytree(FIXTURES / f"format-{number}", tmp_path / "bundle")
+    with publishing(folder) as publisher:
+        old, draft = publisher.bundle.open(), publisher.draft()
+        draft.fill_from(old)
+        publisher.commit(draft, old.manifest.model_copy(update={"version": draft.path.name}))
+        publisher.promote(draft.path.name)
+    assert Bundle(folder).peek().manifest.format_version == FORMAT_VERSION
+    assert set(trainings(Bundle(folder)).values()) == {1}
+    assert_recorded_answers(folder)
+
+
+def test_format_1_that_a_refresh_marked_as_format_2_is_upgraded_too(tmp_path):
+    assert_recorded_answers(edited(tmp_path, lambda fields: fields.update(format_version=2)))
+
+
+def test_format_1_has_counted_its_whole_log_at_its_mean_rate():
+    data = Bundle(FIXTURES / "format-1").peek().manifest.data
+    assert data.counted_until == data.unlisted_until == 1_700_117_500
+    assert data.event_rate == 1_200 / 117_500
+
+
+def test_a_mistyped_date_in_format_1_is_not_the_end_of_its_log(tmp_path):
+    folder = edited(tmp_path, lambda fields: fields["data"].update(last_timestamp=4e9))
+    manifest = Bundle(folder).peek().manifest
+    assert manifest.trained_until == manifest.created.timestamp()
+
+
+@pytest.mark.parametrize("field", ["data", "models", "training", "files", "created"])
+def test_an_older_manifest_that_is_damaged_is_refused(tmp_path, field):
+    with pytest.raises(BundleError, match=r"damaged: manifest\.json"):
+        Bundle(edited(tmp_path, lambda fields: fields.update({field: 7}))).peek()
+
+
+def edited(tmp_path, edit):
+    """A copy of format 1's bundle, with a change to its manifest."""
+    folder = shutil.copytree(FIXTURES / "format-1", tmp_path / "bundle")
+    [path] = folder.rglob("manifest.json")
+    edit(fields := json.loads(path.read_text()))
+    path.write_text(json.dumps(fields))
+    return folder
+
+
+def assert_recorded_answers(folder, runtime="onnx"):
     recommender = Recommender.load(folder, runtime=runtime)
-    assert recommender.manifest.format_version == number
     cases = [json.loads(line) for line in (folder / "answers.jsonl").read_text().splitlines()]
     asked = {(case["request"].get("model"), case["request"].get("mode")) for case in cases}
     assert asked == {*recommender.registry.model_keys, (None, None)}  # `similar` names no model.

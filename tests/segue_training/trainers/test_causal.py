@@ -106,7 +106,7 @@ def test_a_windows_newest_position_equals_the_served_answer(network, tmp_path):
     data = dataset(tmp_path / "log.csv", numbered_log())
     batch, times = one_batch(data, 30), data.events().times
     trained = answer(network, batch).numpy()
-    users, windows, compared = data.event_users, batch.inputs.windows, set()
+    users, windows, compared = data.training_events.users, batch.inputs.windows, set()
     for window in np.unique(windows[batch.weights.reshape(windows.shape) > 0]):
         [row, *_], columns = (windows == window).nonzero()
         newest, oldest = batch.items[row, columns[[0, -1]]]
@@ -126,7 +126,7 @@ def test_a_windows_newest_position_equals_the_served_answer(network, tmp_path):
 @pytest.mark.parametrize("unordered", [False, True])
 def test_each_question_is_trained_on_its_right_answers(tmp_path, unordered):
     data = dataset(tmp_path / "log.csv", numbered_log(), unordered_ties=unordered)
-    batch, times, users = one_batch(data, 40), data.events().times, data.event_users
+    batch, times, users = one_batch(data, 40), data.events().times, data.training_events.users
     visits = ((np.diff(times, prepend=0) > 1_800) | (np.diff(users, prepend=-1) > 0)).cumsum()
     events, met = np.arange(len(times)), set()
     for at in batch.weights.nonzero()[0]:
@@ -142,7 +142,7 @@ def test_each_question_is_trained_on_its_right_answers(tmp_path, unordered):
 
 def test_a_warm_epoch_has_every_new_event_and_a_share_of_the_old(tmp_path):
     data = dataset(tmp_path / "log.csv", numbered_log(90))
-    is_new = data.event_users[data.examples.positions] % 10 == 0
+    is_new = data.training_events.users[data.examples.positions] % 10 == 0
     windows = TrainingWindows(replace(data, weights=np.where(is_new, 1, 0.15)), SETTINGS, True)
     assert windows.events_per_epoch < 0.4 * len(data.examples)
     [batch] = windows.batches(1, 200, np.random.default_rng(1))

@@ -10,8 +10,7 @@ from segue.bundle.manifest import FrozenModel
 
 class IsdsrecConfig(FrozenModel):
     form: Literal["causal", "bidirectional"] = Field(
-        # Bundles from before there was a choice don't name their form.
-        "bidirectional",
+        "causal",
         description="`causal` trains every prefix at once. The other is as published.",
     )
     dim: int = Field(128, ge=4, le=4096, description="Width of items and states.")

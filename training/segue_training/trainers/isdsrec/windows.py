@@ -53,7 +53,7 @@ class TrainingWindows:
         self._settings, self._unordered = settings, data.unordered_ties
         self.mask_seen = data.exclude_seen if settings.mask_seen is None else settings.mask_seen
         items, times, types = data.events()
-        firsts = np.diff(data.event_users, prepend=-1).nonzero()[0]
+        firsts = np.diff(data.training_events.users, prepend=-1).nonzero()[0]
         pauses = pauses_of(times, firsts)
         is_read = not_reloads(items.astype(np.int64), types.astype(np.int64), pauses)
         events = Events(items.astype(np.int32), types.astype(np.int16), pauses)

@@ -1,0 +1,97 @@
+"""Reading an older manifest as one of today's format. No other code knows the older formats.
+
+A version's files never change, so it is upgraded in memory each time that it is opened. To change
+the format, raise `FORMAT_VERSION`, write a step that edits the manifest's JSON, and list it in
+`STEPS`. A new field needs no step if its default suits every older version.
+"""
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+
+Fields = dict[str, Any]
+
+
+def upgrade(manifest: Fields) -> None:
+    """Edit a manifest's JSON in place. `format_version` still says how it is stored."""
+    for number, steps in STEPS.items():
+        if manifest["format_version"] < number:
+            for step in steps:
+                step(manifest)
+
+
+def _part(manifest: Fields, path: str) -> Fields:
+    """The object at a dotted path. If there is none, an empty one whose edits go nowhere."""
+    for key in path.split("."):
+        manifest = manifest.get(key, {})
+    return manifest
+
+
+def _find_log_end(manifest: Fields) -> None:
+    """Format 1 has only the last time, which may be a mistyped date in the future."""
+    data, created = manifest["data"], datetime.fromisoformat(manifest["created"]).timestamp()
+    first, last = data["first_timestamp"], data["last_timestamp"]
+    if data.get("end") is None and last is not None:
+        data["end"] = min(last, created) if first < created else last
+
+
+def _describe_counts(manifest: Fields) -> None:
+    """Older formats list no counted events, and record no rate of events."""
+    data, holdout = manifest["data"], manifest["holdout"]
+    if (end := data.get("end")) is None:
+        return
+    if data.get("counted_until") is None:
+        cuts = None if holdout.get("learned") else holdout.get("cuts")
+        data["counted_until"] = cuts[0] if cuts else end
+    data["unlisted_until"] = data["counted_until"]
+    if (span := end - data["first_timestamp"]) > 0:
+        data["event_rate"] = data["events"] / span
+
+
+def _weigh_followers_equally(manifest: Fields) -> None:
+    _part(manifest, "models.followers.config").setdefault("by_recency", False)
+
+
+def _name_isdsrec_form(manifest: Fields) -> None:
+    """Format 1 has only the published form."""
+    for path in ("training.isdsrec", "models.isdsrec.config.settings"):
+        _part(manifest, path).setdefault("form", "bidirectional")
+
+
+def _name_blend_features(manifest: Fields) -> None:
+    """Format 1 has one set of weights, over features that are known by position."""
+    if "linear" not in (weights := _part(manifest, "models.blend.config")):
+        return
+    partner = weights.pop("partner", None)
+    recipe = {
+        "sources": {"recent": 50, "epic": 50, "isdsrec": 100, "popular": 10, "followers": 100},
+        "features": [
+            *("isdsrec", "trend", "events", "text_like_last", "text_like_recent", "text_like_all"),
+            *("after_recent", "before_recent", "after_last", "before_last", "times_seen"),
+            *("is_last", "in_epic", "epic", "history_length", "last_gap"),
+        ],
+        "weights": {"next_event": weights},
+    }
+    manifest["models"]["blend"]["config"] = {"full": recipe, "partner": partner}
+
+
+def _drop_byte_tables(manifest: Fields) -> None:
+    """Format 1 keeps 8-bit copies of its item tables. Exact search finds the same items."""
+    endings = (".codes.npy", ".scales.npy", ".offsets.npy", "byte_products.onnx")
+    files = manifest["files"].items()
+    manifest["files"] = {name: digest for name, digest in files if not name.endswith(endings)}
+
+
+STEPS: dict[int, list[Callable[[Fields], None]]] = {
+    # Segue 0.2 marked a refresh of format 1 as format 2, and left its fields as they were. So both
+    # formats take these steps, and each step looks at what is there.
+    3: [
+        _find_log_end,
+        _describe_counts,
+        _weigh_followers_equally,
+        _name_isdsrec_form,
+        _name_blend_features,
+        _drop_byte_tables,
+    ],
+}
+"""For each format, the steps that bring any older manifest to it."""
