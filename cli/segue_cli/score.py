@@ -16,7 +16,7 @@ from segue_cli import request_flags as flags
 from segue_cli.console import BundleDir, Json, print_json, stdout, warn
 from segue_cli.progress import showing_stages
 from segue_cli.reading import LOG_HELP, print_short_report, with_read_options
-from segue_cli.store import StoreFlags, skip_erased, unavailable_items, with_store_flags
+from segue_cli.store import StoreFlags, skip_erased, with_store_flags
 
 if TYPE_CHECKING:
     from segue.data.event_log import EventLog
@@ -117,7 +117,8 @@ def score(
             )
             arms = _arms(recommender, slot)
             item_columns = _item_columns(recommender, request, arms)
-        unavailable = unavailable_items(store, bundle)
+        client = store.client(bundle)
+        unavailable = client.unavailable_items()
         recommender.set_unavailable(unavailable)
 
         events = read_log(log, reading.over(ReadOptions.model_validate(manifest.reading)))
@@ -127,7 +128,8 @@ def score(
         in_carts = None
         if carts is not None:
             in_carts = skip_erased(_read_carts(carts, reading.encoding), store, bundle)
-        users = Users(skip_erased(events.without_guests(), store, bundle), in_carts, catalog, arms)
+        events = skip_erased(events.without_guests(), store, bundle)
+        users = Users(events, in_carts, catalog, arms, client)
 
         request = request.model_copy(update={"at": moment})
         task = Task(bundle.resolve(), manifest.version, request, arms, unavailable, device, runtime)
@@ -175,8 +177,6 @@ def _item_columns(
         names += rules.include or ()
     if taken := {"user_id", "rank", *(["arm"] if arms[0].arm else [])} & set(names):
         raise RequestError(f"include: the output has a column {min(taken)!r} of its own.")
-    if any("max_shown" in arm.defaults for arm in arms):
-        warn("The slot's max_shown is left out, as it needs the running service's journal.")
     return list(dict.fromkeys(names))
 
 

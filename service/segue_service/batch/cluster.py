@@ -53,7 +53,9 @@ def _connect(address: str | None, cores: int) -> None:
             ray.init(address, **quiet)
         else:
             with _without_api_server():
-                ray.init("local", num_cpus=cores, include_dashboard=False, **quiet)
+                # On a machine with TPUs, Ray would ask Google's metadata address about them.
+                own = {"num_cpus": cores, "resources": {"TPU": 0}}
+                ray.init("local", include_dashboard=False, **own, **quiet)
     except (OSError, ValueError, RuntimeError) as error:
         what = f"--ray-address {address} can't be joined" if address else "Ray did not start"
         raise InputError(f"{what}: {' '.join(str(error).split())}") from error

@@ -31,8 +31,8 @@ class Batch(NamedTuple):
     arms: Ints
     """[users]: each one's position in `Task.slots`."""
     carts: Mapping[int, Ints]
-    dislikes: Mapping[int, Ints]
-    """As `carts`: by position in the batch, for the users who have any."""
+    excluded: Mapping[int, Ints]
+    """Disliked items, and those past `max_shown`. Like `carts`, by position in the batch."""
 
 
 class BatchResult(NamedTuple):
@@ -72,7 +72,7 @@ class Task:
             resolver.job(plans[arm], history, at, batch.carts.get(user, NO_ITEMS), batch.type_names)
             for user, (arm, history) in enumerate(zip(arms, batch.histories, strict=True))
         ]
-        for user, items in batch.dislikes.items():
+        for user, items in batch.excluded.items():
             jobs[user] = jobs[user].without(items)
         ranked = recommender.rank_jobs(jobs)
 

@@ -1,27 +1,40 @@
-"""The users of a scoring job, each with a history, a cart, dislikes and an experiment's arm."""
+"""The users of a scoring job, each with a history, a cart, exclusions and an experiment's arm."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import polars as pl
 
+from segue.arrays import Ints
 from segue.data.catalog import Catalog
 from segue.data.event_log import EventLog
+from segue.data.history import History
 from segue.data.mapped_log import MappedLog
 from segue.errors import InputError
 from segue.ranking.request import MAX_CART
 from segue.ranking.slots import Slot
 from segue.readers.wording import quoted
 from segue_service.batch.task import Batch
+from segue_service.journal.max_shown import ignored_items, recent_lists
+from segue_service.stores.client import StoreClient
+from segue_service.stores.store import Store
 
 
 class Users:
     """Everyone in the log or in the file of carts, sorted by ID."""
 
     def __init__(
-        self, log: EventLog, carts: EventLog | None, catalog: Catalog, slots: Sequence[Slot]
+        self,
+        log: EventLog,
+        carts: EventLog | None,
+        catalog: Catalog,
+        slots: Sequence[Slot],
+        store: StoreClient,
     ) -> None:
+        self._catalog, self._store = catalog, store
+        self._max_shown = [slot.defaults.get("max_shown") for slot in slots]
         self.ids = log.user_ids
         self._carts: MappedLog | None = None
         if carts is not None:
@@ -51,15 +64,35 @@ class Users:
         for first in range(0, len(self.ids), size):
             last = first + size
             carts = self._carts.histories(first, last) if self._carts else []
-            dislikes = self._events.dislikes(first, last)
+            histories = self._events.histories(first, last)
+            excluded = self._events.dislikes(first, last)
+            if any(self._max_shown):
+                ignored = self._store.run(partial(self._ignored, first, histories)) or {}
+                for n, items in ignored.items():
+                    excluded[n] = np.union1d(excluded[n], items)
             yield Batch(
                 first,
-                self._events.histories(first, last),
+                histories,
                 self._type_names,
                 self._arms[first:last],
                 {n: np.unique(cart.items) for n, cart in enumerate(carts) if len(cart.items)},
-                {n: items for n, items in enumerate(dislikes) if len(items)},
+                {n: items for n, items in enumerate(excluded) if len(items)},
             )
+
+    async def _ignored(
+        self, first: int, histories: Sequence[History], store: Store
+    ) -> dict[int, Ints]:
+        """What `max_shown` leaves out for a batch's users, going by the service's journal."""
+        ignored = {}
+        for n, history in enumerate(histories):
+            limit = self._max_shown[self._arms[first + n]]
+            if limit and (lists := await recent_lists(store, self.ids[first + n])):
+                item_ids = (self._catalog.ids[item] for item in history.items.tolist())
+                events = zip(item_ids, history.times.tolist(), strict=True)
+                ignored[n] = self._catalog.known(
+                    ignored_items(lists, events, limit.times, limit.days)
+                )
+        return ignored
 
 
 def _with_users(log: EventLog, user_ids: pl.Series) -> EventLog:

@@ -4,9 +4,8 @@ Events and merges are appended by `Histories`, in the same transaction as the hi
 """
 
 import asyncio
-import math
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -18,6 +17,7 @@ from segue.data.event_types import EventMeanings, Meaning
 from segue.ranking.entries import Event
 from segue.ranking.recommendation import Recommendation
 from segue.ranking.slots import NO_SLOT, Slot
+from segue_service.journal.max_shown import RECENT_LISTS, ignored_items, recent_lists
 from segue_service.journal.retention import enforce_retention
 from segue_service.stores.erasures import erasure_key
 from segue_service.stores.store import Log, Record, Store, StoreError, Writes
@@ -29,8 +29,6 @@ RETENTION_SECONDS = 1
 MAX_QUEUED_BYTES = 4 << 20
 WRITE_BYTES = 128 << 10
 """Lists are written in pieces of about this size, so that events never wait long behind them."""
-RECENT_LISTS = 200
-"""How many of a user's newest lists `max_shown` looks at."""
 
 
 class Queued(NamedTuple):
@@ -47,6 +45,7 @@ class Journal:
         self._on_dropped = on_dropped
         self._queue: deque[Queued] = deque()
         self._queued_bytes = 0
+        self._flushing = asyncio.Lock()
         self._is_failing = False
 
     def record(
@@ -81,29 +80,25 @@ class Journal:
         self._queued_bytes += len(data)
 
     async def ignored(
-        self, user_id: str, history: Iterable[Event], times: int, days: float
+        self,
+        user_id: str,
+        history: Iterable[Event],
+        times: int,
+        days: float,
+        meanings: EventMeanings | None = None,
     ) -> list[str]:
-        """The items shown to a user `times` times in `days`, and since their last event on it."""
-        owner = user_hash(user_id)
+        """The items that `max_shown` leaves out for this user."""
+        owner, meanings = user_hash(user_id), meanings or EventMeanings()
         # A list that is being written is in both places, and the set counts it once.
         queued = [record.data for record, _ in self._queue if record.owner == owner]
-        records = set(queued[-RECENT_LISTS:])
-        records.update(await self._store.read_newest(Log.IMPRESSIONS, owner, RECENT_LISTS))
+        lists = {*queued[-RECENT_LISTS:], *await recent_lists(self._store, user_id)}
         await asyncio.sleep(0)  # SQLite's reads never yield, and a batch makes hundreds.
-        since, meanings = time.time() - days * 86_400, EventMeanings()
-        last_event = {
-            event["item_id"]: event.get("timestamp") or math.inf
+        events = (
+            (event["item_id"], event.get("timestamp"))
             for event in history
             if meanings.of(event.get("event_type")) is Meaning.INTEREST
-        }
-        shown = Counter(
-            item
-            for impression in map(orjson.loads, records)
-            if (shown_at := impression["timestamp"]) >= since
-            for item in impression["items"]
-            if shown_at > last_event.get(item, 0)
         )
-        return [item for item, count in shown.items() if count >= times]
+        return ignored_items(lists, events, times, days)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -120,6 +115,10 @@ class Journal:
 
     async def flush(self) -> None:
         """Write the queue. A failed write may have been made, so its lists are not tried again."""
+        async with self._flushing:
+            await self._write_queue()
+
+    async def _write_queue(self) -> None:
         while self._queue:
             piece, size = [], 0
             for queued in self._queue:

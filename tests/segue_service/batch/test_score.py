@@ -4,11 +4,13 @@ import csv
 import json
 import resource
 import subprocess
+import time
 
 import numpy as np
 import polars as pl
 import psutil
 import pytest
+from fastapi.testclient import TestClient
 from typer.testing import CliRunner
 
 from data_servers import running_s3
@@ -17,6 +19,7 @@ from segue.errors import InputError
 from segue.ranking.recommender import Recommender
 from segue.readers import events
 from segue_cli import app
+from segue_service import create_app
 from segue_service.batch.output import open_output
 from segue_service.batch.task import ROW
 from servers import SEGUE, eventually, serving
@@ -187,6 +190,24 @@ def test_a_mailing_has_no_sold_out_item_and_no_erased_user(bundle, folder, servi
     assert set(before["user_id"]) - set(after["user_id"]) == {"leaver"}
     assert best not in after["item_id"]
     assert len(after) == len(before) - 10
+
+
+def test_max_shown_counts_the_lists_that_the_service_showed(bundle, tmp_path):
+    (slots := tmp_path / "slots.toml").write_text(
+        '[slots.mail]\nk = 3\nmodel = "popular"\nexclude_seen = false\n'
+        "max_shown = { times = 2, days = 1 }"
+    )
+    with TestClient(create_app(bundle, state_dir=tmp_path, journal=True, slots=slots)) as http:
+        for user in ("bored", "bored", "clicker", "clicker", "once"):
+            reply = http.post("/recommend", json={"user_id": user, "slot": "mail"}).json()
+    shown = [item["item_id"] for item in reply["items"]]
+    rows = [(user, shown[0], 1.7e9) for user in ("bored", "once")]
+    log = write_log(tmp_path / "log.csv", [*rows, ("clicker", shown[1], time.time())])
+    flags = ("--slots", slots, "--slot", "mail", "--state-dir", tmp_path, "--batch-size", 2)
+    assert score(bundle, log, tmp_path / "out.parquet", *flags)["rows"] == 9
+    again = pl.read_parquet(tmp_path / "out.parquet").filter(pl.col("item_id").is_in(shown))
+    expected = {("clicker", shown[1]), *(("once", item) for item in shown)}
+    assert set(again["user_id", "item_id"].rows()) == expected
 
 
 def test_a_disliked_item_is_kept_from_its_user_and_guests_get_no_rows(bundle, tmp_path):

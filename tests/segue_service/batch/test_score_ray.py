@@ -92,24 +92,30 @@ def test_no_row_is_lost_or_doubled_when_an_actor_is_killed(score):
     assert_frame_equal(result(job), result(score("local.parquet")))
 
 
-@pytest.mark.slow
-def test_named_cluster_gives_the_local_rows_under_every_rule(score, tmp_path):
+def test_a_private_ray_gives_the_local_rows_under_every_rule(score, tmp_path):
     (tmp_path / "slots.toml").write_text(SLOTS)
     carts = [(n, "tent-plus") for n in range(990, 1_010)]
     write_log(tmp_path / "carts.csv", carts, ("user_id", "item_id"))
     rules = ["--slots", tmp_path / "slots.toml", "--slot", "mail", "--filter", "price<150"]
-    rules += ["--carts", tmp_path / "carts.csv", "--batch-size", "32"]
+    rules += ["--carts", tmp_path / "carts.csv", "--batch-size", "64", "--workers", "1"]
+    on_ray, local = score("ray.parquet", *rules, "--engine", "ray"), score("local.parquet", *rules)
+    found = result(on_ray)
+    assert set(found["arm"]) == {"a", "b"}
+    assert_frame_equal(found, result(local))
+
+
+@pytest.mark.slow
+def test_named_cluster_gives_the_local_rows(score):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", HEAD], **pipes) as head:
         try:
             address = head.stdout.readline().strip()
             assert address.startswith("127.0.0.1:")
             on_ray = ["--engine", "ray", "--ray-address", address]
-            found = result(score("ray.parquet", *rules, *on_ray))
+            found = result(score("ray.parquet", *on_ray))
         finally:
             head.communicate("\n")
-    assert set(found["arm"]) == {"a", "b"}
-    assert_frame_equal(found, result(score("local.parquet", *rules)))
+    assert_frame_equal(found, result(score("local.parquet")))
 
 
 @pytest.mark.parametrize("address", [None, "local"])
