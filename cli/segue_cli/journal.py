@@ -149,7 +149,7 @@ def print_results(found: dict[str, Any]) -> None:
 def _print_table(title: str, rows: dict[str, Any]) -> None:
     table = Table(title, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for heading in ("users", "lists", "clicked", *Metric):
-        table.add_column(heading, justify="right")
+        table.add_column(heading, justify="right", overflow="fold")
     for name, row in rows.items():
         clicked = "-" if row["click_rate"] is None else f"{row['click_rate']:.1%}"
         counts = f"{row['users']:,}", f"{row['lists']:,}", clicked
@@ -158,7 +158,8 @@ def _print_table(title: str, rows: dict[str, Any]) -> None:
 
 
 def _with_margin(figure: dict[str, Any]) -> str:
-    mean, digits = figure["mean"], 2 if abs(figure["mean"]) >= 1 else 3
+    mean = figure["mean"]
+    digits = 3 if mean < 1 else 2 if mean < 1_000 else 0
     margin = "" if figure["high"] is None else f"±{figure['high'] - mean:,.{digits}f}"
     return f"{mean:,.{digits}f}{margin}"
 

@@ -10,7 +10,7 @@ from segue_service.stores.store import MICROSECONDS
 def amount(value: float) -> str:
     """Such as 20,250 or 3.20 or 0.000412, and never with an exponent."""
     if abs(value) >= 1:
-        return f"{value:,.0f}" if abs(value) >= 1_000 else f"{value:.2f}"
+        return f"{value:,.0f}" if abs(value) >= 1_000 else f"{value:.2f}".removesuffix(".00")
     return np.format_float_positional(value + 0.0, precision=3, fractional=False, trim="-")
 
 
