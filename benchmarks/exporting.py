@@ -13,7 +13,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from segue_service.stores.erasures import erasure_record
+from segue_service.store_options import StoreOptions
+from segue_service.stores.histories import Histories
 from segue_service.stores.sqlite import SqliteStore
 from segue_service.stores.store import Log, Record, Writes
 from segue_service.stores.stored_history import user_hash
@@ -56,8 +57,9 @@ def chunk(rng: np.random.Generator, start: int, total: int) -> dict[Log, pl.Data
 async def fill(state_dir: Path, total: int) -> None:
     """Also erases a user, which makes the export check every row that it has."""
     store, rng = SqliteStore(state_dir), np.random.default_rng(0)
+    await Histories(store, StoreOptions()).erase("user-0")
     for start in range(0, total, CHUNK):
-        records = [erasure_record(user_hash("user-0"), time.time())] if not start else []
+        records = []
         for log, rows in chunk(rng, start, total).items():
             lines = rows.write_ndjson().encode().splitlines()
             owners = map(user_hash, rows["user_id"])

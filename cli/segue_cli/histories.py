@@ -9,7 +9,7 @@ from segue.readers.options import ReadOptions
 from segue_cli.console import BundleDir, Json, print_json, progress_bars, stdout
 from segue_cli.reading import LOG_HELP, print_short_report, with_read_options
 from segue_cli.serve import given, with_flags
-from segue_service.options import StoreOptions
+from segue_service.store_options import StoreOptions
 
 commands = typer.Typer()
 
@@ -35,13 +35,13 @@ def import_history(
     from segue_service.stores.importing import import_log
 
     settings = StoreSettings(bundle=bundle, **given(flags))
-    stored = ReadOptions.model_validate(Bundle(bundle).peek().manifest.reading)
-    events = read_log(log, reading.over(stored))
+    recorded = Bundle(bundle).peek().manifest.reading
+    events = read_log(log, reading.over(ReadOptions.model_validate(recorded)))
     print_short_report(events, None)
     events = events.without_guests()
     with progress_bars() as bars:
         advance = partial(bars.advance, bars.add_task("Importing", total=len(events.user_ids)))
-        imported = asyncio.run(import_log(events, settings, advance))
+        imported = asyncio.run(import_log(events, settings, recorded, advance))
     if as_json:
         print_json(asdict(imported))
         return
@@ -51,7 +51,7 @@ def import_history(
     )
     if imported.past_history_length:
         stdout.print(
-            f"{imported.past_history_length:,} found no room, as a history keeps only its newest "
+            f"{imported.past_history_length:,} found no room, as a history keeps only "
             f"{settings.history_length:,} events. --history-length sets that."
         )
     if imported.erased:

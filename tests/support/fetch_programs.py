@@ -28,6 +28,7 @@ PACKAGES = [
     Package(("prometheus", "promtool"), "prometheus", "prometheus"),
     Package(("postgres", "initdb", "pg_ctl"), "postgresql", "postgresql"),
     Package(("chromium",), "chromium", None),
+    Package(("nginx",), "nginx", "nginx"),
     Package(("curl",), "curl", "curl"),
     # Debian 12 has no kustomize, and only the retired first version of Compose.
     Package(("docker-compose",), None, "docker-compose"),
@@ -37,7 +38,7 @@ PACKAGES = [
 
 def find(name):
     """A program's path, or None. Debian keeps PostgreSQL's programs off the PATH."""
-    folders = [sysconfig.get_path("scripts"), os.environ["PATH"], FOLDER / "bin"]
+    folders = [sysconfig.get_path("scripts"), os.environ["PATH"], FOLDER / "bin", "/usr/sbin"]
     folders += Path("/usr/lib/postgresql").glob("*/bin")
     return shutil.which(name, path=os.pathsep.join(map(str, folders)))
 
@@ -91,7 +92,8 @@ def fetch_from_debian(packages):
         variables["FONTCONFIG_PATH"] = fonts
     for name in (name for package in packages for name in package.programs):
         # The real Chromium comes before /usr/bin's, a script that names installed paths.
-        places = [f"usr/lib/{name}/{name}", f"usr/lib/postgresql/*/bin/{name}", f"usr/bin/{name}"]
+        places = [f"usr/lib/{name}/{name}", f"usr/lib/postgresql/*/bin/{name}"]
+        places += [f"usr/bin/{name}", f"usr/sbin/{name}"]
         if found := [path for place in places for path in root.glob(place)]:
             write_launcher(found[0], **variables)
 

@@ -9,6 +9,7 @@ import pytest
 from segue_service.settings import StoreSettings
 from segue_service.stores import open_store
 from segue_service.stores.histories import Histories
+from segue_service.stores.housekeeping import Housekeeping
 
 
 class Place:
@@ -18,17 +19,31 @@ class Place:
         self.folder, self.redis, self.opened = folder, redis, []
         self.prefix = uuid.uuid4().hex
 
-    def open(self, journal_days=None, **options):
+    def settings(self, **options):
         where = {"redis_url": self.redis.url} if self.redis else {"state_dir": self.folder}
-        settings = StoreSettings(bundle=self.folder, redis_prefix=self.prefix, **where, **options)
-        self.opened.append(open_store(settings))
-        return Histories(self.opened[-1], settings, journal_days)
+        return StoreSettings(bundle=self.folder, redis_prefix=self.prefix, **where, **options)
+
+    def store(self, **options):
+        self.opened.append(open_store(self.settings(**options)))
+        return self.opened[-1]
+
+    def open(self, journal_days=None, reading=None, **options):
+        store, settings = self.store(**options), self.settings(**options)
+        return Histories(store, settings, journal_days, lambda: reading or {})
+
+    async def start_service(self, **options):
+        """Do to the store what a service does as it starts."""
+        housekeeping = Housekeeping(self.store(**options), self.settings(**options))
+        await housekeeping.step()
+        return housekeeping
 
     def contents(self):
-        """Each key outside the journal, with its value and whether it expires."""
+        """Each key outside the logs, with its value and whether it expires."""
         if self.redis:
             client = self.redis.client
-            keys = [key for key in client.keys(f"{self.prefix}:v1:*") if b":journal:" not in key]
+            keys = [
+                key for key in client.keys(f"{self.prefix}:v1:*") if client.type(key) == b"string"
+            ]
             return [(key.decode(), client.get(key), client.pttl(key) > 0) for key in keys]
         with contextlib.closing(sqlite3.connect(self.folder / "histories.sqlite3")) as database:
             query = "SELECT key, value, expires IS NOT NULL FROM records"

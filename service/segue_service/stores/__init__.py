@@ -1,20 +1,21 @@
-"""What outlives a restart: users' histories, erasures, unavailable items and the journal's logs."""
+"""What outlives a restart: histories, erasures, unavailable items, the journal and the feed."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 from segue_service.settings import StoreSettings
-from segue_service.stores.sqlite import SqliteStore, default_state_dir
+from segue_service.stores.default_folder import default_state_dir
+from segue_service.stores.sqlite import SqliteStore
 from segue_service.stores.store import Store
 
 
 def open_store(settings: StoreSettings) -> Store:
+    secrets = settings.erasure_key.get_secret_value().split(",") if settings.erasure_key else []
     if settings.redis_url:
         from segue_service.stores.redis import RedisStore
 
-        return RedisStore(settings.redis_url.get_secret_value(), settings.redis_prefix)
-    return SqliteStore(state_dir(settings))
+        return RedisStore(settings.redis_url.get_secret_value(), settings.redis_prefix, secrets)
+    return SqliteStore(settings.state_dir or default_state_dir(settings.bundle), secrets)
 
 
 @asynccontextmanager
@@ -24,7 +25,3 @@ async def opened_store(settings: StoreSettings) -> AsyncIterator[Store]:
         yield store
     finally:
         await store.close()
-
-
-def state_dir(settings: StoreSettings) -> Path:
-    return settings.state_dir or default_state_dir(settings.bundle)

@@ -7,6 +7,7 @@ reads only those that differ. It is handled in threads, and by polars, which rel
 import asyncio
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -14,11 +15,13 @@ import orjson
 import polars as pl
 
 from segue.errors import RequestError
+from segue_service.stores.feed import edit_line
 from segue_service.stores.store import Store, StoreError, Writes
-from segue_service.telemetry import logging
 
+EDIT = "availability"
+"""The name of a change's record in the feed."""
 REVISION = "unavailable:revision"
-"""A token for each piece, which changes with it, separated by spaces. Workers poll this."""
+"""A token for each piece, which changes with it, separated by spaces."""
 MAX_UNAVAILABLE = 1_000_000
 PIECE_ITEMS = 50_000
 NO_ITEMS = pl.Series([], dtype=pl.String)
@@ -43,8 +46,6 @@ class Availability:
         self._changing = asyncio.Lock()
         self.is_known = False
         """False until the store has answered once."""
-        self.store_is_up = True
-        """Whether the last poll was answered. While not, requests don't wait for the store."""
 
     async def set(self, unavailable: Sequence[str], available: Sequence[str], replace: bool) -> int:
         """Change the list, and say how long it now is."""
@@ -57,25 +58,27 @@ class Availability:
                 writes = await asyncio.to_thread(_writes, before, after)
                 if await self._store.update([REVISION], partial(_if_still, before, writes)):
                     break
-            await self.refresh()
+            with suppress(StoreError):  # The change is stored, and the feed will bring it back.
+                await self.reread()
         return sum(len(piece.items) for piece in after)
 
+    store_is_up = True
+
     async def refresh(self) -> None:
-        """Take up any change. If the store doesn't answer, the last list known stands."""
+        try:
+            await self.reread()
+            self.store_is_up = True
+        except StoreError:
+            self.store_is_up = False
+
+    async def reread(self) -> None:
+        """Take up any change."""
         async with self._refreshing:
-            try:
-                pieces = await _read_pieces(self._store, self._pieces)
-                if _tokens(pieces) != _tokens(self._pieces):
-                    await asyncio.to_thread(self._apply, _joined(pieces))
-                    self._pieces = pieces
-            except StoreError as error:
-                if self.store_is_up:
-                    logging.write("error", "The history store is down", cause=str(error))
-                self.store_is_up = False
-            else:
-                if not self.store_is_up:
-                    logging.write("info", "The history store is back")
-                self.is_known = self.store_is_up = True
+            pieces = await _read_pieces(self._store, self._pieces)
+            if _tokens(pieces) != _tokens(self._pieces):
+                await asyncio.to_thread(self._apply, _joined(pieces))
+                self._pieces = pieces
+            self.is_known = True
 
 
 def _piece_key(number: int) -> str:
@@ -123,6 +126,7 @@ def _writes(before: Sequence[Piece], after: Sequence[Piece]) -> Writes:
     writes, old_tokens = Writes(), _tokens(before)
     if _tokens(after) != old_tokens:
         writes.values[REVISION] = b" ".join(_tokens(after)) or None
+        writes.feed.append(edit_line(EDIT))
     for number, (token, items) in enumerate(after):
         if token not in old_tokens:
             writes.values[_piece_key(number)] = orjson.dumps(items.to_list())

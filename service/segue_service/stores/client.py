@@ -8,17 +8,19 @@ from pathlib import Path
 from segue.data.event_log import EventLog
 from segue.errors import InputError
 from segue_service.settings import StoreSettings
-from segue_service.stores import opened_store, state_dir
+from segue_service.stores import opened_store
 from segue_service.stores.availability import read_unavailable
-from segue_service.stores.erasures import last_erasure, without_erased
+from segue_service.stores.default_folder import existing_state_dir
+from segue_service.stores.erasures import Erasures, last_erasure, without_erased
 from segue_service.stores.sqlite import FILE
-from segue_service.stores.store import Result, Store
+from segue_service.stores.store import Result, Store, StoreError, UnusableStoreError
 
 
 class StoreClient:
     """The store that `segue serve` would open with these flags and the `SEGUE_*` variables.
 
     A bundle that has never been served has no store: nobody is erased, and nothing is unavailable.
+    A copy that has never been served consults the store of the bundle that it was copied from.
     """
 
     def __init__(
@@ -52,24 +54,43 @@ class StoreClient:
     def run(self, work: Callable[[Store], Awaitable[Result]]) -> Result | None:
         """Run `work` on the store. None if no store was named and the bundle has no default one."""
         settings = self._settings
-        if not settings.redis_url and not (state_dir(settings) / FILE).exists():
-            if settings.state_dir:
+        if not settings.redis_url:
+            folder = settings.state_dir or existing_state_dir(settings.bundle)
+            if folder is None:
+                return None
+            if not (folder / FILE).exists():
                 # Opening it would make an empty store, in which nobody has been erased.
                 raise InputError(
-                    f"--state-dir {settings.state_dir} holds no store. "
-                    "Give the service's --state-dir."
+                    f"--state-dir {folder} holds no store. Give the service's --state-dir."
                 )
-            return None
+            settings = settings.model_copy(update={"state_dir": folder})
+        return _run(settings, work)
 
-        async def run() -> Result:
-            async with opened_store(settings) as store:
-                return await work(store)
 
+def check_store(settings: StoreSettings) -> None:
+    """Refuse a store that can never work with these settings. One that is only down passes."""
+
+    async def check(store: Store) -> None:
         try:
-            asyncio.get_running_loop()
-        except RuntimeError:
+            await Erasures(store).read_key()
+        except UnusableStoreError:
+            raise
+        except StoreError:
             pass
-        else:  # As in a notebook, whose own thread can't run a second loop.
-            with ThreadPoolExecutor(1) as thread:
-                return thread.submit(asyncio.run, run()).result()
-        return asyncio.run(run())
+
+    _run(settings, check)
+
+
+def _run(settings: StoreSettings, work: Callable[[Store], Awaitable[Result]]) -> Result:
+    async def run() -> Result:
+        async with opened_store(settings) as store:
+            return await work(store)
+
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:  # As in a notebook, whose own thread can't run a second loop.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(asyncio.run, run()).result()
+    return asyncio.run(run())

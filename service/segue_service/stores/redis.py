@@ -6,20 +6,26 @@ import hashlib
 import itertools
 import math
 import os
+import re
 from collections.abc import Awaitable, Callable, Sequence
 from operator import attrgetter
 from typing import Any, cast
 
 import orjson
-from redis import ReadOnlyError, RedisError
+from redis import ReadOnlyError, RedisError, ResponseError
 from redis.asyncio import BlockingConnectionPool, Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
 from segue.errors import InputError
 from segue_service.stores import redis_scripts
+from segue_service.stores.erasure_key import Sealer
 from segue_service.stores.store import (
     FORMAT_VERSION,
+    GUESTS_PREFIX,
+    HISTORY_PREFIX,
+    NOT_ERASED,
+    OWNED_LOGS,
     WRITE_SECONDS,
     Change,
     Entry,
@@ -27,21 +33,28 @@ from segue_service.stores.store import (
     LogState,
     Result,
     StoreError,
+    StoreSize,
+    Swept,
+    UnusableStoreError,
     Writes,
 )
 
+OLDEST_VERSION = (6, 2)
+"""The first with XTRIM MINID."""
 MAX_CONNECTIONS = 64
 CLAIM_MILLISECONDS = 2_000
 """How long the claim of a worker that died can hold up other writers."""
 THREAD_FROM_BYTES = 100_000
 """A change of this much stored data runs in a thread, to leave the event loop free."""
 POSITION_DIGITS = 16
+SWEEP_KEYS = 500
 
 
 class RedisStore:
     """Updates are optimistic. One that loses a race claims its keys, so that it wins the next."""
 
-    def __init__(self, url: str, prefix: str) -> None:
+    def __init__(self, url: str, prefix: str, secrets: Sequence[str] = ()) -> None:
+        self.sealer = Sealer(secrets)
         self._url = url
         self._prefix = f"{prefix}:v{FORMAT_VERSION}:"
         self._redis = _new_client(url)
@@ -49,6 +62,10 @@ class RedisStore:
         self._claim = self._redis.register_script(redis_scripts.CLAIM)
         self._read_log = self._redis.register_script(redis_scripts.READ_LOG)
         self._trim = self._redis.register_script(redis_scripts.TRIM)
+        self._trim_feed = self._redis.register_script(redis_scripts.TRIM_FEED)
+        self._sweep = self._redis.register_script(redis_scripts.SWEEP)
+        self._swept = 0
+        self._is_checked = False
         self._claiming = asyncio.Lock()
         self._closing: set[asyncio.Task[None]] = set()
 
@@ -87,6 +104,10 @@ class RedisStore:
 
     async def read_log(self, log: Log, after: int, limit: int) -> list[Entry]:
         keys = [self._log_key(log)]
+        if log is Log.FEED:
+            command = "XRANGE", *keys, after + 1, "+", "COUNT", limit
+            found = await self._call(lambda redis: redis.execute_command(*command))
+            return [Entry(int(position[:-2]), data) for position, (_, data) in found]
         records = await self._call(lambda redis: self._read_log(keys, [after + 1, limit], redis))
         return [Entry(int(r[:POSITION_DIGITS]), r[POSITION_DIGITS:]) for r in records]
 
@@ -96,13 +117,31 @@ class RedisStore:
         return [record[POSITION_DIGITS:] for record in records]
 
     async def trim(self, log: Log, through: int) -> None:
-        await self._call(lambda redis: self._trim([self._log_key(log)], [through], redis))
+        script = self._trim_feed if log is Log.FEED else self._trim
+        await self._call(lambda redis: script([self._log_key(log)], [through], redis))
 
     async def purge(self) -> None:
         """Redis drops old values from its append-only file when it next rewrites it."""
 
-    async def sweep(self) -> None:
-        """Redis expires keys itself."""
+    async def sweep(self, lifetime: float | None = None) -> Swept:
+        async def step(redis: Redis) -> Swept:
+            pattern = re.sub(r"([][*?\\])", r"\\\1", self._prefix) + "*"
+            cursor, keys = await redis.scan(self._swept, pattern, SWEEP_KEYS)
+            histories, guests = (
+                [key for key in keys if key.startswith((self._prefix + kind).encode())]
+                for kind in (HISTORY_PREFIX, GUESTS_PREFIX)
+            )
+            arguments = [_milliseconds(lifetime), NOT_ERASED, str(len(histories))]
+            marked = await self._sweep([*histories, *guests], arguments, redis)
+            self._swept = cursor
+            return Swept([key.decode().removeprefix(self._prefix) for key in marked], not cursor)
+
+        return await self._call(step)
+
+    async def size(self) -> StoreSize:
+        info = await self._call(_info)
+        capacity = info.get("maxmemory") or info.get("total_system_memory", 0)
+        return StoreSize(info.get("used_memory", 0), capacity)
 
     async def close(self) -> None:
         for task in self._closing:
@@ -110,7 +149,7 @@ class RedisStore:
         await asyncio.gather(self._redis.aclose(), *self._closing, return_exceptions=True)
 
     def _log_key(self, log: Log) -> str:
-        return f"{self._prefix}journal:{log}"
+        return self._prefix + (log if log is Log.FEED else f"journal:{log}")
 
     async def _read(self, redis: Redis, keys: Sequence[str]) -> list[bytes | None]:
         values = await redis.mget([self._prefix + key for key in keys]) if keys else []
@@ -140,16 +179,20 @@ class RedisStore:
         # Deletions go last, or a full Redis would let the writes after them through.
         changed = sorted(writes.values, key=lambda key: writes.values[key] is None)
         keys = changed + [key for key in digests if key not in writes.values]
-        records = sorted(writes.records, key=attrgetter("log"))
+        records = sorted(writes.appended(), key=attrgetter("log"))
         plan = {
             "prefix": self._prefix,
             "token": token,
             "digests": [digests.get(key, "") for key in keys],
-            "lifetimes": [str(math.ceil(writes.lifetimes.get(key, 0) * 1000)) for key in changed],
-            "logs": list(Log),
+            "lifetimes": [_milliseconds(writes.lifetimes.get(key)) for key in changed],
+            "owned_logs": [*map(self._log_key, OWNED_LOGS)],
             "erased_owners": writes.erased_owners,
             "appends": [
-                {"log": log, "owners": [record.owner for record in of_log]}
+                {
+                    "log": self._log_key(log),
+                    "is_feed": log is Log.FEED,
+                    "owners": [record.owner for record in of_log],
+                }
                 for log, of_log in itertools.groupby(records, attrgetter("log"))
             ],
         }
@@ -162,8 +205,15 @@ class RedisStore:
         redis = self._redis
         try:
             async with asyncio.timeout(WRITE_SECONDS):
-                with contextlib.suppress(ReadOnlyError):
+                if not self._is_checked:
+                    _check_server(await _info(redis))
+                    self._is_checked = True
+                try:
                     return await operation(redis)
+                except ResponseError as error:
+                    # Redis 6 wraps an error that a script meets in a plain ERR.
+                    if not isinstance(error, ReadOnlyError) and "-READONLY " not in str(error):
+                        raise
                 # The old primary, now a replica, wrote nothing, so it is safe to try again.
                 self._replace(redis)
                 return await operation(redis := self._redis)
@@ -209,7 +259,38 @@ def _new_client(url: str) -> Redis:
         raise InputError(
             "--redis-url is not a Redis URL. Write it as redis://host:6379/0."
         ) from None
-    return Redis.from_pool(pool)
+    redis = Redis.from_pool(pool)
+    # Making a dict of each entry would be most of the cost of reading the feed.
+    redis.set_response_callback("XRANGE", lambda reply, **_: reply)
+    return redis
+
+
+async def _info(redis: Redis) -> dict[str, Any]:
+    """What the server says of itself. Nothing, if its access rules or a proxy forbid asking."""
+    try:
+        return await redis.info()
+    except ResponseError:
+        return {}
+
+
+def _check_server(info: dict[str, Any]) -> None:
+    version = str(info.get("redis_version", ""))
+    if version and tuple(map(int, re.findall(r"\d+", version))) < OLDEST_VERSION:
+        oldest = ".".join(map(str, OLDEST_VERSION))
+        raise UnusableStoreError(
+            f"--redis-url leads to Redis {version}. Segue needs Redis {oldest} or later."
+        )
+    policy = info.get("maxmemory_policy", "")
+    if info.get("maxmemory") and policy.startswith("allkeys"):
+        raise UnusableStoreError(
+            f"This Redis has maxmemory-policy {policy}, so once full it would drop histories and "
+            "erasures without a word. Set its policy to noeviction."
+        )
+
+
+def _milliseconds(lifetime: float | None) -> str:
+    """A lifetime as the scripts take it, where 0 is for ever."""
+    return str(math.ceil((lifetime or 0) * 1000))
 
 
 def _sha1(value: bytes) -> str:

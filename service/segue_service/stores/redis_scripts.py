@@ -1,6 +1,6 @@
 """The Lua that Redis runs for the store. Each script is atomic.
 
-Under the store's prefix, a log is:
+Under the store's prefix, each log but the feed is:
 
     journal:LOG             a stream that gives the order: each entry's ID is POSITION-0, and its
                             one field is the record's owner
@@ -9,7 +9,8 @@ Under the store's prefix, a log is:
     journal:LOG:state       a hash of `LogState`'s fields
 
 The data is not in the stream, as XDEL only marks an entry as deleted, and leaves its bytes in
-Redis's memory and files.
+Redis's memory and files. Nothing is erased from the feed, so it is just the stream `feed`, which
+holds the data, and `feed:state`.
 """
 
 # ARGV[1] is JSON, as `RedisStore._plan` writes it. The new values of the first KEYS follow, and
@@ -35,8 +36,7 @@ for i, key in ipairs(KEYS) do
 end
 
 for _, owner in ipairs(plan.erased_owners) do
-    for _, name in ipairs(plan.logs) do
-        local log = plan.prefix .. 'journal:' .. name
+    for _, log in ipairs(plan.owned_logs) do
         local records = redis.call('ZRANGE', log .. ':of:' .. owner, 0, -1)
         redis.call('DEL', log .. ':of:' .. owner)
         for _, record in ipairs(records) do
@@ -50,15 +50,19 @@ local time = redis.call('TIME')
 local now = time[1] * 1000000 + time[2]
 local argument = 1 + #plan.lifetimes
 for _, append in ipairs(plan.appends) do
-    local log = plan.prefix .. 'journal:' .. append.log
+    local log = append.log
     local first = math.max(now, (redis.call('HGET', log .. ':state', 'last') or 0) + 1)
     local position, size = nil, 0
     for i, owner in ipairs(append.owners) do
         argument = argument + 1
         local data = ARGV[argument]
         position, size = string.format('%016.0f', first + i - 1), size + #data
-        redis.call('XADD', log, position .. '-0', 'owner', owner)
-        redis.call('ZADD', log .. ':of:' .. owner, position, position .. data)
+        if append.is_feed then
+            redis.call('XADD', log, position .. '-0', 'data', data)
+        else
+            redis.call('XADD', log, position .. '-0', 'owner', owner)
+            redis.call('ZADD', log .. ':of:' .. owner, position, position .. data)
+        end
     end
     redis.call('HSETNX', log .. ':state', 'started', string.format('%.0f', first))
     redis.call('HSET', log .. ':state', 'last', position)
@@ -104,4 +108,32 @@ for _, entry in ipairs(entries) do
     if record then redis.call('HINCRBY', KEYS[1] .. ':state', 'size', 16 - #record) end
 end
 if #entries > 0 then redis.call('HSET', KEYS[1] .. ':state', 'trimmed', ARGV[1]) end
+"""
+
+# The same for the feed.
+TRIM_FEED = """
+local entries, size = redis.call('XRANGE', KEYS[1], '-', ARGV[1]), 0
+if #entries == 0 then return end
+for _, entry in ipairs(entries) do size = size + #entry[2][2] end
+redis.call('XTRIM', KEYS[1], 'MINID', ARGV[1] .. '-1')
+redis.call('HINCRBY', KEYS[1] .. ':state', 'size', -size)
+redis.call('HSET', KEYS[1] .. ':state', 'trimmed', ARGV[1])
+"""
+
+# KEYS are ARGV[3] histories, and then keys that must not expire. ARGV[1] is a history's lifetime,
+# or 0 for none. The histories that don't end with ARGV[2] are kept from expiring, and returned.
+SWEEP = """
+local marked = {}
+for i, key in ipairs(KEYS) do
+    local left = redis.call('PTTL', key)  -- -1 for no expiry, and -2 for no key.
+    local is_history = i <= tonumber(ARGV[3]) and left ~= -2
+    local is_marked = is_history and redis.call('GETRANGE', key, -#ARGV[2], -1) ~= ARGV[2]
+    if is_marked then marked[#marked + 1] = key end
+    if is_marked or not is_history or ARGV[1] == '0' then
+        if left >= 0 then redis.call('PERSIST', key) end
+    elseif left == -1 or left > tonumber(ARGV[1]) then
+        redis.call('PEXPIRE', key, ARGV[1])
+    end
+end
+return marked
 """

@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import errno
-import hashlib
+import math
+import shutil
 import sqlite3
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -12,11 +13,15 @@ from pathlib import Path
 
 import filelock
 import orjson
-import platformdirs
 
+from segue_service.stores.erasure_key import Sealer
 from segue_service.stores.store import (
     FORMAT_VERSION,
+    GUESTS_PREFIX,
+    HISTORY_PREFIX,
     MICROSECONDS,
+    NOT_ERASED,
+    OWNED_LOGS,
     WRITE_SECONDS,
     Change,
     Entry,
@@ -24,20 +29,24 @@ from segue_service.stores.store import (
     LogState,
     Result,
     StoreError,
+    StoreSize,
+    Swept,
     Writes,
 )
 
 FILE = "histories.sqlite3"
-LOG_TABLE = """
-    CREATE TABLE IF NOT EXISTS {log} (position INTEGER PRIMARY KEY, owner TEXT, data BLOB);
-    CREATE INDEX IF NOT EXISTS {log}_by_owner ON {log} (owner);
-"""
+SECRET_FILE = "erasure.key"
+LOCK_POLL_SECONDS = 0.001
+SWEEP_ROWS = 200
+LOG_TABLE = "CREATE TABLE IF NOT EXISTS {0} (position INTEGER PRIMARY KEY, owner TEXT, data BLOB);"
+OWNER_INDEX = "CREATE INDEX IF NOT EXISTS {0}_by_owner ON {0} (owner);"
 SCHEMA = f"""
     PRAGMA journal_mode = WAL;
     BEGIN IMMEDIATE;
     CREATE TABLE IF NOT EXISTS records (key TEXT PRIMARY KEY, expires REAL, value BLOB NOT NULL);
     CREATE TABLE IF NOT EXISTS logs (name TEXT PRIMARY KEY, started, last, trimmed, size);
-    {"".join(LOG_TABLE.format(log=log) for log in Log)}
+    {"".join(map(LOG_TABLE.format, Log))}
+    {"".join(map(OWNER_INDEX.format, OWNED_LOGS))}
     PRAGMA user_version = {FORMAT_VERSION};
     COMMIT;
 """
@@ -54,26 +63,29 @@ GROW_LOG = """
     INSERT INTO logs VALUES (?, ?, ?, 0, ?)
     ON CONFLICT (name) DO UPDATE SET last = excluded.last, size = size + excluded.size
 """
-NEXT_ROWS = "SELECT rowid, expires FROM records WHERE rowid > ? ORDER BY rowid LIMIT 200"
-DELETE_EXPIRED = "DELETE FROM records WHERE rowid BETWEEN ? AND ? AND expires <= ?"
+NEXT_ROWS = f"""
+    SELECT rowid, key, expires, substr(value, -{len(NOT_ERASED)}) FROM records
+    WHERE rowid > ? ORDER BY rowid LIMIT {SWEEP_ROWS}
+"""
 
 TEMPORARY_OS_ERRORS = {errno.ENOSPC, errno.EDQUOT}
 TEMPORARY_SQLITE_ERRORS = {sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUSY}
 
 
-def default_state_dir(bundle: Path) -> Path:
-    digest = hashlib.sha256(bytes(bundle.resolve())).hexdigest()[:12]
-    return platformdirs.user_data_path("segue") / f"{bundle.resolve().name[:40]}-{digest}"
-
-
 class SqliteStore:
     """Reads run on the event loop, as in WAL mode no writer blocks them. Writes have a thread.
+
+    Every write and checkpoint holds one file lock. SQLite's own locks let a checkpoint run beside
+    another process's write, which before SQLite 3.51.3 can corrupt the database (the "WAL-reset
+    bug"). An automatic checkpoint is part of a commit, and so holds the lock too.
 
     If the disk is full or the file is locked at the start, each call tries to open it again.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, secrets: Sequence[str] = ()) -> None:
+        self.sealer = Sealer(secrets, folder / SECRET_FILE)
         self._path = folder / FILE
+        self._lock = filelock.FileLock(folder / ".lock")
         self._reader: sqlite3.Connection | None = None
         self._writer: sqlite3.Connection | None = None
         self._swept = 0
@@ -142,20 +154,25 @@ class SqliteStore:
                 )
             await asyncio.sleep(0.02)
 
-    async def sweep(self) -> None:
-        """Visit a few rows on each call. An index on expiry would slow every write."""
+    async def sweep(self, lifetime: float | None = None) -> Swept:
+        """This also frees the space of expired keys. An index on expiry would slow every write."""
 
-        def step(database: sqlite3.Connection) -> None:
-            rows, now = database.execute(NEXT_ROWS, [self._swept]).fetchall(), time.time()
-            self._swept = rows[-1][0] if rows else 0
-            if any(expires and expires <= now for _, expires in rows):
-                database.execute(DELETE_EXPIRED, [rows[0][0], self._swept, now])
+        def step(database: sqlite3.Connection) -> Swept:
+            with database:
+                database.execute("BEGIN IMMEDIATE")
+                rows = database.execute(NEXT_ROWS, [self._swept]).fetchall()
+                marked = _sweep(database, rows, lifetime)
+            self._swept = rows[-1][0] if len(rows) == SWEEP_ROWS else 0
             if self._purge_is_due:
                 self._checkpoint(database)
+            return Swept(marked, not self._swept)
 
-        # A full disk is for the writes to report.
-        with contextlib.suppress(StoreError):
-            await self._write(step)
+        return await self._write(step)
+
+    async def size(self) -> StoreSize:
+        with self._faults():
+            used = sum(path.stat().st_size for path in self._path.parent.glob(f"{FILE}*"))
+            return StoreSize(used, used + shutil.disk_usage(self._path.parent).free)
 
     async def close(self) -> None:
         self._thread.shutdown()
@@ -164,9 +181,8 @@ class SqliteStore:
 
     def _open(self, wait_seconds: float) -> sqlite3.Connection:
         """Create what the file lacks, and give the connection for writes."""
-        folder = self._path.parent
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with filelock.FileLock(folder / ".lock", wait_seconds), contextlib.ExitStack() as undo:
+        self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with self._lock.acquire(wait_seconds, LOCK_POLL_SECONDS), contextlib.ExitStack() as undo:
             writer = undo.enter_context(contextlib.closing(self._connect(wait_seconds)))
             [found] = writer.execute("PRAGMA user_version").fetchone()
             if found > FORMAT_VERSION:
@@ -174,7 +190,8 @@ class SqliteStore:
                     f"{self._path} has store format {found}, which is newer than this Segue's "
                     f"format {FORMAT_VERSION}. Upgrade Segue."
                 )
-            if not writer.execute("SELECT 1 FROM sqlite_master WHERE name = 'logs'").fetchall():
+            tables = {name for (name,) in writer.execute("SELECT name FROM sqlite_master")}
+            if not tables.issuperset(Log):
                 writer.executescript(SCHEMA)
             self._reader, self._writer = self._connect(WRITE_SECONDS), writer
             undo.pop_all()
@@ -208,8 +225,10 @@ class SqliteStore:
                 raise StoreError(f"{self._path} is locked, or can't keep up with the writes.")
             with self._faults():
                 database = self._writer or self._open(seconds_left)
-                database.execute(f"PRAGMA busy_timeout = {seconds_left * 1000:.0f}")
-                return work(database)
+                with self._lock.acquire(seconds_left, LOCK_POLL_SECONDS):
+                    seconds_left = give_up_at - time.monotonic()
+                    database.execute(f"PRAGMA busy_timeout = {seconds_left * 1000:.0f}")
+                    return work(database)
 
         return await asyncio.get_running_loop().run_in_executor(self._thread, run)
 
@@ -243,16 +262,39 @@ def _apply(database: sqlite3.Connection, writes: Writes) -> None:
     database.executemany(WRITE, [(key, value, expiry.get(key)) for key, value in values if value])
     deleted = [[key] for key, value in values if not value]
     database.executemany("DELETE FROM records WHERE key = ?", deleted)
-    for log in Log:
-        for owner in writes.erased_owners:
+    for owner in writes.erased_owners:
+        for log in OWNED_LOGS:
             _delete_records(database, log, "owner = ?", owner)
-        if records := [record for record in writes.records if record.log == log]:
+    appended = writes.appended()
+    for log in Log:
+        if records := [record for record in appended if record.log == log]:
             state = database.execute("SELECT last FROM logs WHERE name = ?", [log]).fetchone()
             first = max(int(now * MICROSECONDS), state[0] + 1 if state else 0)
             rows = [(at, owner, data) for at, (_, owner, data) in enumerate(records, first)]
             database.executemany(f"INSERT INTO {log} VALUES (?, ?, ?)", rows)
             size = sum(len(record.data) for record in records)
             database.execute(GROW_LOG, [log, first, rows[-1][0], size])
+
+
+def _sweep(
+    database: sqlite3.Connection,
+    rows: list[tuple[int, str, float | None, bytes]],
+    lifetime: float | None,
+) -> list[str]:
+    marked, now = [], time.time()
+    for rowid, key, expires, ending in rows:
+        if not key.startswith((HISTORY_PREFIX, GUESTS_PREFIX)):
+            continue
+        is_history, wanted = key.startswith(HISTORY_PREFIX), None
+        if is_history and ending != NOT_ERASED:
+            marked.append(key)
+        elif is_history and lifetime is not None:
+            wanted = min(now + lifetime, expires or math.inf)
+        if wanted is not None and wanted <= now:
+            database.execute("DELETE FROM records WHERE rowid = ?", [rowid])
+        elif wanted != expires:
+            database.execute("UPDATE records SET expires = ? WHERE rowid = ?", [wanted, rowid])
+    return marked
 
 
 def _delete_records(database: sqlite3.Connection, log: Log, where: str, value: object) -> None:

@@ -1,14 +1,17 @@
-"""What Redis and SQLite each provide: keys with values, and the journal's append-only logs.
+"""What Redis and SQLite each provide: keys with values, and append-only logs.
 
-The rules of histories and of the journal are written once, above this interface.
+The rules of histories, erasures, the journal and the feed are written once, above this interface.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 from segue.errors import SegueError
+
+if TYPE_CHECKING:
+    from segue_service.stores.erasure_key import Sealer
 
 FORMAT_VERSION = 1
 """Of the keys and their values. A release that changes either must go on reading this one."""
@@ -18,18 +21,35 @@ WRITE_SECONDS = 3
 
 MICROSECONDS = 1_000_000
 
+HISTORY_PREFIX = "user:"
+"""Starts the key of a history, the only kind that may expire."""
+GUESTS_PREFIX = "guests:"
+NOT_ERASED = b'"erased":null}'
+"""Ends each history, except one in which Segue 0.1 or 0.2 has marked an erasure."""
+
 
 class StoreError(SegueError):
     """The store is down, hung, full or of a newer format."""
 
 
+class UnusableStoreError(StoreError):
+    """The store or its flags are set up wrongly, so waiting won't help."""
+
+
 class Log(StrEnum):
-    """The logs of the journal. Each holds JSON records of one shape."""
+    """The journal's logs, the erasures and the feed."""
 
     EVENTS = "events"
     IMPRESSIONS = "impressions"
     MERGES = "merges"
-    ERASURES = "erasures"
+    ERASURES = "erasure_markers"
+    PLAIN_ERASURES = "erasures"
+    """Segue 0.2's erasures, by plain hash. `Erasures.upgrade` empties it."""
+    FEED = "feed"
+    """Its records have no owner, and so no erasure reaches them."""
+
+
+OWNED_LOGS = (Log.EVENTS, Log.IMPRESSIONS, Log.MERGES)
 
 
 class Record(NamedTuple):
@@ -55,6 +75,20 @@ class LogState(NamedTuple):
     """The bytes of the records that it holds."""
 
 
+class StoreSize(NamedTuple):
+    used: int
+    """In bytes: SQLite's files, or all of Redis's memory."""
+    capacity: int
+    """What it could grow to."""
+
+
+class Swept(NamedTuple):
+    marked: list[str]
+    """The keys of the histories met that don't end with `NOT_ERASED`."""
+    is_done: bool
+    """Whether a pass over all the keys has just ended."""
+
+
 @dataclass(slots=True)
 class Writes:
     """Everything that one atomic update writes."""
@@ -64,14 +98,23 @@ class Writes:
     lifetimes: dict[str, float] = field(default_factory=dict)
     """The seconds after which a new value expires. A key that is not here never does."""
     records: list[Record] = field(default_factory=list)
+    feed: list[bytes] = field(default_factory=list)
+    """Lines of JSON, which become one entry of the feed."""
     erased_owners: list[str] = field(default_factory=list)
     """Delete these owners' records from every log."""
 
-    def set(self, key: str, value: bytes | None, lifetime: float) -> None:
-        self.values[key], self.lifetimes[key] = value, lifetime
+    def set(self, key: str, value: bytes | None, lifetime: float | None) -> None:
+        self.values[key] = value
+        if lifetime is not None:
+            self.lifetimes[key] = lifetime
+
+    def appended(self) -> list[Record]:
+        """The records, and the feed's entry."""
+        entry = [Record(Log.FEED, "", b"\n".join([*self.feed, b""]))] if self.feed else []
+        return self.records + entry
 
     def __bool__(self) -> bool:
-        return bool(self.values or self.records or self.erased_owners)
+        return bool(self.values or self.records or self.feed or self.erased_owners)
 
 
 Result = TypeVar("Result")
@@ -80,6 +123,8 @@ Change = Callable[[list[bytes | None]], tuple[Writes, Result]]
 
 
 class Store(Protocol):
+    sealer: "Sealer"
+
     async def read(self, keys: Sequence[str]) -> list[bytes | None]: ...
 
     async def update(self, keys: Sequence[str], change: Change[Result]) -> Result:
@@ -106,8 +151,10 @@ class Store(Protocol):
         """Drop the old values that the store's own files still hold, where that is possible."""
         ...
 
-    async def sweep(self) -> None:
-        """Free the space of some expired keys."""
+    async def sweep(self, lifetime: float | None) -> Swept:
+        """Visit the next few keys. Make each history expire within `lifetime` seconds, or never."""
         ...
+
+    async def size(self) -> StoreSize: ...
 
     async def close(self) -> None: ...

@@ -1,14 +1,16 @@
 """One user's stored history, and the rules by which events join it."""
 
-import bisect
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 import orjson
+
+from segue.data.event_types import EventMeanings, Meaning
+from segue_service.stores.store import HISTORY_PREFIX
 
 Row = tuple[float | None, str, str | None, str | None]
 """An event's time, item, type and ID. Only one imported from a log with no times lacks a time."""
@@ -21,24 +23,27 @@ def user_hash(user_id: str) -> str:
 
 def history_key(user: str) -> str:
     """The key of the history of the user with this hash."""
-    return f"user:{user}"
+    return HISTORY_PREFIX + user
 
 
 class Added(NamedTuple):
     new: list[int]
-    """The positions of the rows that were neither duplicates nor from before an erasure."""
-    accepted: int
-    """How many of the new rows are recent enough to be in the history."""
+    """The positions of the rows that were not duplicates."""
+    accepted: list[int]
+    """Those of the new rows for which the history has room."""
     duplicates: int
 
 
 @dataclass(slots=True)
 class StoredHistory:
-    """Stored as JSON: `{"events": [[time, item, type, id], ...], "erased": time or null}`."""
+    """Stored as JSON: `{"events": [[time, item, type, id], ...], "erased": null}`."""
 
     events: list[Row] = field(default_factory=list)
     """Oldest first, and in order of arrival where times are equal."""
+    liked: dict[str, float] = field(default_factory=dict)
+    """When each item was last rated highly, which its event's type doesn't tell."""
     erased: float | None = None
+    """Where Segue 0.1 and 0.2 kept the time of an erasure. It lasts until `Erasures.upgrade`."""
 
     @classmethod
     def decode(cls, value: bytes | None) -> Self:
@@ -47,46 +52,99 @@ class StoredHistory:
     def encode(self) -> bytes | None:
         if not self.events and self.erased is None:
             return None
-        return orjson.dumps({"events": self.events, "erased": self.erased})
+        liked = {"liked": self.liked} if self.liked else {}
+        return orjson.dumps({"events": self.events, **liked, "erased": self.erased})
 
-    def add(self, rows: Iterable[Row], max_length: int, now: float | None = None) -> Added:
-        """Put each row in its place by time, and keep the newest. `now` dates the undated."""
-        ids = {event[3] for event in self.events}
-        new: dict[int, Row] = {}
-        duplicates = 0
-        for position, (time, item_id, event_type, event_id) in enumerate(rows):
-            row = (now if time is None else time, item_id, event_type, event_id)
-            arrives_undated = time is None and now is not None
-            if self.erased is not None and not arrives_undated and row_time(row) < self.erased:
-                continue
-            if event_id is not None and event_id in ids:
-                duplicates += 1
-                continue
-            ids.add(event_id)
-            if self.events and row_time(row) < row_time(self.events[-1]):
-                bisect.insort_right(self.events, row, key=row_time)
-            else:
-                self.events.append(row)
-            new[position] = row
-        # Equal rows may be real repeats, so the dropped ones are told apart by identity.
-        dropped = {id(row) for row in self.events[:-max_length]}
-        accepted = sum(id(row) not in dropped for row in new.values())
-        del self.events[:-max_length]
-        return Added(list(new), accepted, duplicates)
+    def add(self, rows: Sequence[Row], max_length: int, meanings: EventMeanings) -> Added:
+        """Put each row in its place by time, unless its item, type and ID are all here already."""
+        ids = {row[3] for row in rows} - {None}
+        present = {tuple(event[1:]) for event in self.events if event[3] in ids}
+        new = []
+        for position, row in enumerate(rows):
+            if row[3] is None or tuple(row[1:]) not in present:
+                new.append(position)
+                present.add(tuple(row[1:]))
+        self.events += [rows[position] for position in new]
+        accepted = self._settle(rows, new, max_length, meanings)
+        return Added(new, accepted, len(rows) - len(new))
 
-    def add_missing(self, rows: Sequence[Row], max_length: int) -> Added:
+    def add_missing(self, rows: Sequence[Row], max_length: int, meanings: EventMeanings) -> Added:
         """`add` for a log's rows, which have no IDs: those that are here already are duplicates."""
-        # A full history has dropped its oldest events, and they must not push out their equals.
-        oldest = row_time(self.events[0]) if len(self.events) >= max_length else None
         present = Counter(tuple(event[:3]) for event in self.events)
-        missing, duplicates = [], 0
-        for row in rows[-max_length:]:
-            if present[row[:3]] > 0:
-                present[row[:3]] -= 1
-                duplicates += 1
-            elif oldest is None or row_time(row) > oldest:
-                missing.append(row)
-        return Added([], self.add(missing, max_length).accepted, duplicates)
+        new = []
+        for position in reversed(range(len(rows))):
+            present[rows[position][:3]] -= 1
+            if present[rows[position][:3]] < 0:
+                new.append(position)
+        new.reverse()
+        # A full history has dropped some events, and they must not push out others of their time.
+        at = 0 if len(self.events) >= max_length else len(self.events)
+        self.events[at:at] = [rows[position] for position in new]
+        accepted = self._settle(rows, new, max_length, meanings)
+        return Added(new, accepted, len(rows) - len(new))
+
+    def like(self, times: Iterable[tuple[str, float]]) -> None:
+        """Note items' high ratings, before their events are added."""
+        for item_id, time in times:
+            self.liked[item_id] = max(time, self.liked.get(item_id, time))
+
+    def replace_events(self, events: list[Row]) -> None:
+        self.events = events
+        if self.liked:
+            items = {event[1] for event in events}
+            self.liked = {item: time for item, time in self.liked.items() if item in items}
+
+    def _settle(
+        self, rows: Sequence[Row], new: list[int], max_length: int, meanings: EventMeanings
+    ) -> list[int]:
+        """Sort the events and cut them to length. Says which of the new rows are left."""
+        self.events.sort(key=row_time)
+        if len(self.events) <= max_length and not self.liked:
+            return new
+        self.replace_events(kept_rows(self.events, max_length, meanings, self.liked))
+        # Equal rows may be real repeats, so they are told apart by identity.
+        kept = set(map(id, self.events))
+        return [position for position in new if id(rows[position]) in kept]
+
+
+def kept_rows(
+    rows: Sequence[Row],
+    max_length: int,
+    meanings: EventMeanings,
+    liked: Mapping[str, float] | None = None,
+) -> list[Row]:
+    """What a history keeps of these rows, which are oldest first.
+
+    Ignored events, such as impressions, go first. Then the oldest go, but half the room is reserved
+    for the newest purchases and likes, and a quarter for the dislikes that still stand.
+    """
+    types = {row[2] for row in rows}
+    meaning = {name: meanings.of(name) for name in types}
+    affirming = set(filter(meanings.affirms, types))
+    reserved: list[int] = []
+    plain: list[int] = []
+    ignored: list[int] = []
+    likes_room, dislikes_room = max_length // 2, max_length // 4
+    decided, rated = set(), set()
+    for position in reversed(range(len(rows))):
+        time, item_id, event_type, _ = rows[position]
+        tier, is_rated = plain, liked and liked.get(item_id, math.nan) == time
+        if meaning[event_type] is Meaning.IGNORED:
+            tier = ignored
+        elif meaning[event_type] is Meaning.DISLIKE:
+            if item_id in rated:
+                continue  # Dropped here, as the history that a request gets has no ratings.
+            if dislikes_room and item_id not in decided:
+                tier, dislikes_room = reserved, dislikes_room - 1
+            decided.add(item_id)
+        elif is_rated or event_type in affirming:
+            if likes_room:
+                tier, likes_room = reserved, likes_room - 1
+            decided.add(item_id)
+            if is_rated:
+                rated.add(item_id)
+        tier.append(position)
+    return [rows[position] for position in sorted([*reserved, *plain, *ignored][:max_length])]
 
 
 def row_time(row: Row) -> float:

@@ -14,7 +14,6 @@ from segue_service.stores import open_store, opened_store
 from segue_service.stores.availability import Availability
 from segue_service.stores.erasures import without_erased
 from segue_service.stores.histories import Histories
-from segue_service.stores.sqlite import default_state_dir
 from segue_service.stores.store import FORMAT_VERSION, StoreError
 
 FIXTURES = Path(__file__).parents[2] / "fixtures" / "stores"
@@ -29,7 +28,7 @@ async def answers_of(settings, users, resent):
     store, unavailable = open_store(settings), []
     histories = Histories(store, settings)
     accepted, duplicates = await histories.add(resent)
-    await Availability(store, unavailable.extend).refresh()
+    await Availability(store, unavailable.extend).reread()
     found = dict(zip(users, await histories.read(users), strict=True))
     await store.close()
     counts = {"accepted": accepted, "duplicates": duplicates}
@@ -48,7 +47,8 @@ def test_a_store_of_each_format_gives_its_answers(kind, version, tmp_path, reque
         redis.client.mset(json.loads((fixture / "redis.json").read_bytes()))
         settings = StoreSettings(bundle=tmp_path, redis_url=redis.url)
     expected = json.loads((fixture / "answers.json").read_bytes())
-    resent = expected.pop("resent")
+    # The fixture's resend has no type, as an ID alone then made a repeat.
+    resent = [{**event, "event_type": "purchase"} for event in expected.pop("resent")]
     assert asyncio.run(answers_of(settings, list(expected["histories"]), resent)) == expected
 
 
@@ -75,9 +75,3 @@ def test_a_newer_or_damaged_sqlite_store_is_refused_and_left_alone(tmp_path):
     with pytest.raises(StoreError, match="--state-dir"):
         open_store(settings)
     assert file.read_text() == "not a database" * 99
-
-
-def test_each_bundle_folder_has_its_own_default_state(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    assert default_state_dir(Path("a/shop")) == default_state_dir(tmp_path / "a/shop")
-    assert default_state_dir(Path("a/shop")) != default_state_dir(Path("b/shop"))

@@ -1,21 +1,18 @@
 """One suite for both stores."""
 
 import asyncio
-import hashlib
 import random
 import string
-import time
 from concurrent import futures
 
+import orjson
 import pytest
 
+from segue.data.event_types import EventMeanings
 from segue.errors import RequestError
-from segue.readers.events import read_log
-from segue.readers.options import ReadOptions
 from segue_service.stores.availability import Availability, read_unavailable
-from segue_service.stores.erasures import read_erasures, without_erased
-from segue_service.stores.store import Writes
-from segue_service.stores.stored_history import history_key, user_hash
+from segue_service.stores.store import Log, Writes
+from segue_service.stores.stored_history import StoredHistory, history_key, user_hash
 
 pytestmark = pytest.mark.anyio
 
@@ -71,62 +68,110 @@ async def test_reading_many_histories_lets_others_run_and_stops_at_the_limit(pla
         await histories.read(users, most_events=79)
 
 
+async def test_an_id_makes_a_repeat_only_with_the_same_item_and_type(place):
+    histories = place.open()
+    order = [event(item, 1, event_id="order", event_type="purchase") for item in "abc"]
+    assert await histories.add(order) == (3, 0)
+    assert await histories.add([*order, {**order[0], "event_type": "refund"}]) == (1, 3)
+    await histories.add([event("d", 2, "guest", event_id="order", event_type="purchase")])
+    assert await histories.merge("guest", "u") == 1
+    assert await items_of(histories) == "abcad"
+
+
+@pytest.mark.parametrize("flood", ["impression", "view"])
+async def test_a_flood_pushes_out_no_purchase_like_or_dislike(place, flood):
+    histories, kinds = place.open(reading={"conversion_events": ["won"]}), "won like dislike"
+    await histories.add([event("pld"[n], n, event_type=t) for n, t in enumerate(kinds.split())])
+    await histories.add([event("v", 5)])
+    await histories.add([event("x", 10 + n, event_type=flood) for n in range(1_000)])
+    assert await items_of(histories) == "pld" + ("v" if flood == "impression" else "x") + "x" * 996
+    assert await items_of(place.open(history_length=4, reading={"like_events": ["won"]})) == (
+        "pldv" if flood == "impression" else "pldx"
+    )
+
+
+async def test_purchases_and_dislikes_leave_room_for_the_newest_views(place):
+    histories = place.open(history_length=8)
+    for start, (items, kind) in enumerate(
+        [("abcd", "dislike"), ("efghij", "buy"), ("klm", "view")]
+    ):
+        await histories.add([event(item, start, event_type=kind) for item in items])
+    assert await items_of(histories) == "cdghijlm"
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_cutting_a_history_never_revives_a_dislike_or_drops_the_newest_interest(seed):
+    def standing(rows):
+        last = {item: kind for _, item, kind, _ in rows if kind in ("dislike", "purchase")}
+        return {item for item, kind in last.items() if kind == "dislike"}
+
+    rng, history, everything = random.Random(seed), StoredHistory(), []
+    for at in range(400):
+        kind = rng.choice(["view", "view", "impression", "purchase", "dislike"])
+        everything.append((at, rng.choice("abcdefghijkl"), kind, None))
+        history.add(everything[-1:], 12, EventMeanings())
+        assert len(history.events) == min(at + 1, 12)
+        assert standing(history.events) <= standing(everything)
+        assert kind == "impression" or history.events[-1] == everything[-1]
+
+
+async def test_a_rating_is_read_on_the_bundles_scale_and_journaled_as_sent(place):
+    histories = place.open(journal_days=1, reading={"rating_scale": [0, 10], "min_rating": 7})
+    sent = [
+        event(item, 1, rating=n, event_id="e")
+        for item, n in {"a": 0, "b": 4, "c": 5, "d": 7.5}.items()
+    ]
+    sent.append(event("e", 1, rating=1, event_type="impression"))
+    assert await histories.add(sent) == (4, 0)
+    [history] = await histories.read(["u"])
+    types = {entry["item_id"]: entry.get("event_type") for entry in history}
+    assert types == {"a": "dislike", "b": "dislike", "d": None, "e": "impression"}
+    journal = [orjson.loads(e.data) for e in await place.opened[0].read_log(Log.EVENTS, 0, 9)]
+    by_item = {record["item_id"]: record for record in journal}
+    assert all(one.items() <= by_item[one["item_id"]].items() for one in sent)
+    assert "event_type" not in by_item["a"]
+    assert await histories.add(sent[:2]) == (0, 2)
+
+
+async def test_a_high_rating_undoes_only_an_earlier_dislike_whenever_they_arrive(place):
+    async def disliked():
+        [history] = await histories.read(["u"])
+        return "".join(entry["item_id"] for entry in history if "event_type" in entry)
+
+    histories = place.open()
+    await histories.add([event(item, 2, rating=1) for item in "abc"])
+    await histories.add([event("a", 3, rating=5), event("b", 1, rating=5), event("d", 3, rating=5)])
+    await histories.add([event("d", 2, event_type="dislike"), event("c", 3, "guest", rating=4)])
+    assert await disliked() == "bc"
+    await histories.merge("guest", "u")
+    await histories.add([event("e", rating=1), event("e", rating=5)])
+    await histories.add([event("f", rating=5), event("f", rating=1)])
+    assert await disliked() == "bf"
+
+
+async def test_histories_expire_only_while_a_service_is_told_that_they_should(place):
+    def expiring():
+        return {key.split(":")[-2] for key, _, expires in place.contents() if expires}
+
+    histories = place.open()
+    await histories.add([event("a", user="guest")])
+    await histories.merge("guest", "u")
+    await histories.erase("gone")
+    assert expiring() == set()
+    await place.start_service(history_days=30)
+    assert expiring() == {"user"}
+    housekeeping = await place.start_service()
+    assert (expiring(), await items_of(histories)) == (set(), "a")
+    assert housekeeping.store_bytes > len(place.raw_bytes()) / 2
+
+
 async def test_an_expired_history_is_gone_and_its_space_is_freed(place):
     histories = place.open(history_days=0.02 / 86_400)
     await histories.add([event("a")])
     await asyncio.sleep(0.05)
     assert await items_of(histories) == ""
-    await place.opened[0].sweep()
+    await place.opened[0].sweep(0.02)
     assert place.contents() == []
-
-
-async def test_erasing_leaves_only_a_hash_and_a_time(place):
-    histories = place.open(journal_days=1)
-    await histories.add([event("private-item", user="private-user", event_id="private-id")])
-    await histories.add([event("kept-item", user="other")])
-    assert b"private-item" in place.raw_bytes()
-    assert await histories.erase("private-user") == 1
-    assert (b"private" in place.raw_bytes(), b"kept-item" in place.raw_bytes()) == (False, True)
-    digest = hashlib.sha256(b"private-user").hexdigest()[:32]
-    assert [expires for key, _, expires in place.contents() if key.endswith(digest)] == [True] * 2
-    assert list(await read_erasures(place.opened[0])) == [digest]
-
-
-async def test_erased_users_are_skipped_in_a_log_even_once_their_history_has_expired(place):
-    histories = place.open(history_days=0.02 / 86_400)
-    await histories.erase("gone")
-    await histories.erase("Zoe\u0308 ")
-    await asyncio.sleep(0.05)
-    later = time.time() + 60
-    lines = ["gone,a,1e9,view", f"gone,b,{later},view", "Zoë,a,1e9,dislike", "kept,c,1e9,dislike"]
-    file = place.folder / "log.csv"
-    file.write_text("\n".join(["user,item,time,event_type", *lines, "kept,a,1e9,view"]), "utf-8")
-    timed = await without_erased(place.opened[0], read_log(file))
-    assert timed.item_ids.gather(timed.items).to_list() == ["b", "a"]
-    assert timed.dislikes["user_id"].to_list() == ["kept"]
-    untimed = await without_erased(place.opened[0], read_log(file, ReadOptions(time_column="none")))
-    assert untimed.user_ids.to_list() == ["kept"]
-
-
-async def test_after_erasure_only_newer_and_undated_events_count(place):
-    histories = place.open()
-    await histories.add([event("g", 5, user="guest")])
-    await histories.erase("u")
-    fresh = [event("o", 5), event("n"), event("f", time.time() + 60)]
-    assert await histories.add(fresh) == (2, 0)
-    assert await histories.add_missing(rows("ij", [None, 5])) == (0, 0)
-    assert await histories.merge("guest", "u") == 0
-    assert await items_of(histories) == "nf"
-
-
-async def test_a_guest_id_can_be_used_again_after_its_user_is_erased(place):
-    histories = place.open()
-    await histories.add([event("a", 1, "till")])
-    await histories.merge("till", "u")
-    await histories.add([event("b", 2, "till")])
-    await histories.erase("u")
-    assert await histories.add([event("c", 3, "till")]) == (1, 0)
-    assert await items_of(histories, "till") == "bc"
 
 
 async def test_merging_interleaves_by_time_and_is_safe_to_repeat(place):
@@ -182,8 +227,8 @@ async def test_availability_reaches_another_worker_and_never_expires(place):
     second = Availability(place.opened[1], lambda items: seen.append(sorted(items)))
     await asyncio.gather(*(first.set([item], [], replace=False) for item in "abc"))
     await first.set([], ["b"], replace=False)
-    await second.refresh()
-    await second.refresh()
+    await second.reread()
+    await second.reread()
     assert seen == [["a", "c"]]
     assert not any(expires for *_, expires in place.contents())
 

@@ -50,7 +50,7 @@ def test_an_import_says_why_it_left_events_out_and_keeps_dislikes(bundle, tmp_pa
         http.delete("/users/gone/history")
         printed = import_history(bundle, log, "--state-dir", tmp_path, "--history-length", 2)
         history = http.get("/users/u/history").json()["history"]
-    assert "3 found no room, as a history keeps only its newest 2 events" in printed
+    assert "3 found no room, as a history keeps only 2 events" in printed
     assert "1 were from before their user was erased" in printed
     stored = [(event["item_id"], event["event_type"]) for event in history]
     assert stored == [("d", "dislike"), ("e", "view")]

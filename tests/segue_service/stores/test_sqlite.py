@@ -5,14 +5,15 @@ import contextlib
 import resource
 import sqlite3
 
+import filelock
 import pytest
 
 from places import Place
 from segue_service.stores import sqlite
-from segue_service.stores.store import StoreError
+from segue_service.stores.store import Log, StoreError
 
 pytestmark = pytest.mark.anyio
-EVENT = {"user_id": "u", "item_id": "private-item"}
+EVENT = {"user_id": "u", "item_id": "tent", "event_id": "private-id"}
 
 
 @pytest.fixture
@@ -42,7 +43,7 @@ async def test_an_erasure_fails_while_a_reader_keeps_old_pages_and_finishes_afte
         assert b"private" in place.raw_bytes()
         if restart:
             place.open()
-        await place.opened[-1].sweep()
+        await place.opened[-1].sweep(None)
         assert b"private" not in place.raw_bytes()
 
 
@@ -60,6 +61,29 @@ async def test_a_write_that_queued_waits_for_the_lock_only_for_the_time_it_has_l
     assert await histories.add([EVENT]) == (1, 0)
 
 
+async def test_no_write_or_checkpoint_runs_beside_another_workers(place):
+    """SQLite before 3.51.3 can corrupt a database whose checkpoint overlaps another's write."""
+    histories, statements = place.open(), []
+    [store], other = place.opened, filelock.FileLock(place.folder / ".lock", blocking=False)
+
+    def trace(statement):
+        with contextlib.suppress(filelock.Timeout), other:
+            statement = None
+        statements.append(statement)
+
+    store._writer.set_trace_callback(trace)
+    await histories.add([EVENT])
+    await histories.erase("u")
+    await store.trim(Log.FEED, 1)
+    await store.sweep(1)
+    assert {"COMMIT", "PRAGMA wal_checkpoint(TRUNCATE)"} <= set(statements)
+    assert None not in statements
+    with other:
+        with pytest.raises(StoreError):
+            await store.purge()
+        assert await histories.read(["u"]) == [[]]
+
+
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
 async def test_a_store_that_opens_on_a_full_disk_fails_each_call_until_there_is_room(place):
     await place.open().add([EVENT])
@@ -74,5 +98,5 @@ async def test_a_store_that_opens_on_a_full_disk_fails_each_call_until_there_is_
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert all(isinstance(failure, StoreError) for failure in failures)
     [[stored]] = await histories.read(["u"])
-    assert stored["item_id"] == "private-item"
-    assert await histories.add([EVENT]) == (1, 0)
+    assert stored["item_id"] == "tent"
+    assert await histories.add([{**EVENT, "item_id": "stove"}]) == (1, 0)

@@ -1,0 +1,212 @@
+"""The feed: one ordered log of what has changed, which every worker follows.
+
+Each transaction appends one entry, of lines of JSON that each end with a newline. They are either
+events' records, which name no user, or one edit's record, which says what to read again.
+"""
+
+import asyncio
+import math
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+import orjson
+
+from segue_service.stores.store import MICROSECONDS, Entry, Log, LogState, Store, StoreError
+from segue_service.telemetry import logging
+
+MAX_BYTES = 1 << 30
+MAX_SHARE = 0.25
+"""The feed's records take at most `MAX_BYTES`, and this share of what the store could hold."""
+PAGE_BYTES = 256 << 10
+"""A page that holds up the event loop for about a millisecond."""
+MOST_ENTRIES = 1_000
+"""In one page, as the entries ahead may be far larger than those behind."""
+TRIM_ENTRIES = 250
+
+_EDIT = b'{"edit":'
+
+
+def edit_line(name: str, **details: Any) -> bytes:
+    """An edit's record, which must be the only line of its transaction."""
+    return orjson.dumps({"edit": name, **details})
+
+
+class Gap(StrEnum):
+    """Why a reader can't go on from its place."""
+
+    TRIMMED = "trimmed"
+    """Entries were removed before it read them. It goes on from the oldest that is left."""
+    EMPTIED = "emptied"
+    """The store was emptied or replaced. It goes on from the start of the new feed."""
+    REWOUND = "rewound"
+    """The store has lost entries that it had read, as in a failover. It goes on with new ones."""
+
+
+class Page(NamedTuple):
+    events: list[Entry]
+    """The entries that hold events, in order. Their data can be joined and parsed as one."""
+    edits: list[dict[str, Any]]
+    gap: Gap | None = None
+    """If set, the page is empty, and whatever an edit could have changed must be read again."""
+
+
+class FeedReader:
+    """Keeps a place in the feed. It hands over each entry once, and in order."""
+
+    def __init__(self, store: Store, after: int = 0) -> None:
+        """Starts after a position, which is a time of arrival in Unix microseconds."""
+        self._store = store
+        self.position = after
+        self.is_caught_up = False
+        self.seconds_behind = 0.0
+        """How much later the feed's last entry arrived than the last one read."""
+        self._known: LogState | None = None
+        """The feed's state when it was last read."""
+        self._is_at_entry = False
+        """Whether `position` is that of an entry, whose absence then means something."""
+        self._entry_bytes = float(PAGE_BYTES)
+
+    async def skip_to_end(self) -> None:
+        if state := await self._state():
+            self.position, self._known, self._is_at_entry = state.last, state, True
+
+    async def read(self, page_bytes: int = PAGE_BYTES, through: float = math.inf) -> Page:
+        """The next entries, up to the position `through`. A failed read leaves the place as it was.
+
+        The page has about `page_bytes`, going by the size of the entries before it.
+        """
+        # While there is a backlog the state need not be read, which halves the calls.
+        is_behind = self._is_at_entry and self._known and self._known.last > self.position
+        state = self._known if is_behind else await self._state()
+        entries: list[Entry] = []
+        if (gap := self._gap(state)) is None and state and min(state.last, through) > self.position:
+            entries, state, gap = await self._read_entries(state, page_bytes)
+        if gap:
+            self._pass_over(gap, state)
+            return Page([], [], gap)
+        if entries and entries[-1].position > through:
+            entries = [entry for entry in entries if entry.position <= through]
+            self.position, self._is_at_entry = int(through), False
+        elif entries:
+            self.position, self._is_at_entry = entries[-1].position, True
+        self._known = state
+        last = state.last if state else 0
+        self.is_caught_up = self.position >= min(last, through)
+        self.seconds_behind = max(0, last - self.position) / MICROSECONDS
+        events = [entry for entry in entries if not entry.data.startswith(_EDIT)]
+        if len(events) == len(entries):
+            return Page(events, [])
+        return Page(events, [orjson.loads(data) for _, data in entries if data.startswith(_EDIT)])
+
+    async def _state(self) -> LogState | None:
+        return (await self._store.logs()).get(Log.FEED)
+
+    async def _read_entries(
+        self, state: LogState, page_bytes: int
+    ) -> tuple[list[Entry], LogState | None, Gap | None]:
+        limit = min(math.ceil(page_bytes / self._entry_bytes), MOST_ENTRIES)
+        # The last entry read is read again. While it is there, nothing after it can be missing.
+        entries = await self._store.read_log(Log.FEED, max(self.position - 1, 0), limit + 1)
+        if entries:
+            self._entry_bytes = sum([len(data) for _, data in entries]) / len(entries)
+            if entries[0].position == self.position:
+                return entries[1:], state, None
+        self._known, now = state, await self._state()
+        is_lost = self._is_at_entry and now and now.trimmed < self.position
+        return entries, now, self._gap(now) or (Gap.REWOUND if is_lost else None)
+
+    def _gap(self, state: LogState | None) -> Gap | None:
+        if self._known and (state is None or state.started != self._known.started):
+            return Gap.EMPTIED
+        if state and state.trimmed > self.position:
+            return Gap.TRIMMED
+        if state and self._is_at_entry and state.last < self.position:
+            return Gap.REWOUND
+        return None
+
+    def _pass_over(self, gap: Gap, state: LogState | None) -> None:
+        if gap is Gap.EMPTIED or state is None:
+            self.position = 0
+        else:
+            self.position = min(max(self.position, state.trimmed), state.last)
+        self._known = state
+        self._is_at_entry = self.is_caught_up = False
+
+
+class Follower:
+    """Keeps one worker up with the store, from the feed's end as it is at the first poll."""
+
+    def __init__(
+        self,
+        store: Store,
+        rereads: Mapping[str, Callable[[], Awaitable[None]]],
+        on_events: Callable[[list[Entry]], Awaitable[None]] | None = None,
+    ) -> None:
+        """`rereads` has, for each name of an edit, what reads that state from the store."""
+        self.reader = FeedReader(store)
+        self.lock = asyncio.Lock()
+        """While this is held, `on_events` has had exactly the entries up to `reader.position`."""
+        self.store_is_up = True
+        """Whether the last poll was answered. While not, requests don't wait for the store."""
+        self._rereads, self._on_events = rereads, on_events
+        self._stale = set(rereads)
+        self._has_place = False
+        self._read_at = time.monotonic()
+
+    @property
+    def lag_seconds(self) -> float:
+        """How old a change can be that this worker has not yet taken up."""
+        return self.reader.seconds_behind + time.monotonic() - self._read_at
+
+    async def poll(self) -> None:
+        """Take up all that is new. If the store doesn't answer, what was last known stands."""
+        try:
+            while not await self._take_page():
+                await asyncio.sleep(0)  # SQLite's reads never yield.
+        except StoreError as error:
+            if self.store_is_up:
+                logging.write("error", "The history store is down", cause=str(error))
+            self.store_is_up = False
+
+    async def _take_page(self) -> bool:
+        async with self.lock:
+            if not self._has_place:
+                await self.reader.skip_to_end()
+                self._has_place = True
+            page, self._read_at = await self.reader.read(), time.monotonic()
+            if page.gap:
+                logging.write("warning", "The feed has a gap", cause=page.gap)
+                self._stale.update(self._rereads)
+            self._stale.update(self._rereads.keys() & {edit["edit"] for edit in page.edits})
+            if page.events and self._on_events:
+                await self._on_events(page.events)
+            for name in sorted(self._stale):
+                await self._rereads[name]()
+                self._stale.discard(name)
+            if not self.store_is_up:
+                logging.write("info", "The history store is back")
+            self.store_is_up = True
+            return self.reader.is_caught_up
+
+
+async def trim_feed(store: Store, seconds: float, capacity: int = 0) -> None:
+    """Remove entries that arrived over `seconds` ago, and the oldest ones past the size bound.
+
+    `capacity` is the store's, in bytes, if it is known. Safe to run in many workers at once.
+    """
+    oldest_kept = (time.time() - seconds) * MICROSECONDS
+    max_bytes, limit = min(MAX_BYTES, MAX_SHARE * capacity or math.inf), 1
+    while entries := await store.read_log(Log.FEED, 0, limit):
+        # The size is read second, so that if another worker trims between, this one trims less.
+        state = (await store.logs()).get(Log.FEED)
+        excess, due = (state.size if state else 0) - max_bytes, 0
+        while due < len(entries) and (excess > 0 or entries[due].position < oldest_kept):
+            excess -= len(entries[due].data)
+            due += 1
+        if due:
+            await store.trim(Log.FEED, entries[due - 1].position)
+        if due < limit:
+            return
+        limit = min(4 * limit, TRIM_ENTRIES)

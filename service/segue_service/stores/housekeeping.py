@@ -1,0 +1,64 @@
+"""What each worker does to the store in the background. Many may do it at once."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+import orjson
+
+from segue_service.settings import StoreSettings
+from segue_service.stores.default_folder import note_versions
+from segue_service.stores.erasures import Erasures
+from segue_service.stores.feed import trim_feed
+from segue_service.stores.store import Store, StoreError, Writes
+
+STEP_SECONDS = 1
+HURRY_SECONDS = 1
+"""How long one step may sweep while the keys don't yet follow `--history-days`."""
+FEED_SECONDS = 7 * 86_400
+SWEPT_WITH = "history-days"
+"""The setting with which every key was last swept. Segue 0.1 and 0.2 wrote none."""
+
+
+class Housekeeping:
+    def __init__(self, store: Store, settings: StoreSettings) -> None:
+        self._store, self._settings, self._erasures = store, settings, Erasures(store)
+        self.feed_seconds: float = FEED_SECONDS
+        """How long the feed keeps an entry."""
+        self.store_bytes = 0
+        self._due_at = 0.0
+        self._is_sealed = False
+
+    async def step(self) -> None:
+        """Call it at the start, and then often. It does nothing until a step is due."""
+        if time.monotonic() < self._due_at:
+            return
+        self._due_at = time.monotonic() + STEP_SECONDS
+        if not (self._settings.redis_url or self._settings.state_dir):
+            await asyncio.to_thread(note_versions, self._settings.bundle)
+        # A store that is down or full is for the follower and the writes to report.
+        with suppress(StoreError):
+            self.store_bytes, capacity = await self._store.size()
+            await trim_feed(self._store, self.feed_seconds, capacity)
+            if not self._is_sealed:
+                await self._erasures.reseal()
+                self._is_sealed = True
+            await self._sweep()
+
+    async def _sweep(self) -> None:
+        """Go round the keys slowly, but hurry after an upgrade or a change of setting."""
+        lifetime = self._settings.history_seconds
+        setting = orjson.dumps(self._settings.history_days)
+        is_settled = await self._store.read([SWEPT_WITH]) == [setting]
+        stop_at = time.monotonic() + HURRY_SECONDS
+        while True:
+            swept = await self._store.sweep(lifetime)
+            is_upgraded = await self._erasures.upgrade(swept.marked, lifetime)
+            if is_settled:
+                return
+            if swept.is_done and is_upgraded:
+                await self._store.update([], lambda _: (Writes({SWEPT_WITH: setting}), None))
+                return
+            if time.monotonic() > stop_at:
+                return
+            await asyncio.sleep(0.002)  # Lets other workers write.
