@@ -2,9 +2,9 @@
 
 import functools
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
@@ -13,9 +13,6 @@ from segue_cli.console import stderr
 if TYPE_CHECKING:
     from segue.data.event_log import EventLog
     from segue_service.stores.client import StoreClient
-    from segue_service.stores.store import Store
-
-Result = TypeVar("Result")
 
 HELP = {
     "state_dir": "The service's --state-dir. Default: the bundle's own, if it has been served.",
@@ -64,13 +61,3 @@ def skip_erased(log: "EventLog", store: StoreFlags, bundle: Path) -> "EventLog":
     if skipped := len(log.items) - len(kept.items):
         stderr.print(f"Skipped events of erased users: {skipped:,}")
     return kept
-
-
-def unavailable_items(store: StoreFlags, bundle: Path) -> list[str]:
-    return store.client(bundle).unavailable_items()
-
-
-def use_store(
-    store: StoreFlags, bundle: Path, work: Callable[["Store"], Awaitable[Result]]
-) -> Result | None:
-    return store.client(bundle).run(work)

@@ -6,7 +6,7 @@ import time
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import orjson
 
@@ -104,7 +104,7 @@ class Histories:
                 journaled = [*(sent[n] for n in added.new), *left_out]
                 writes.records += [_event_record(user, event, now) for event in journaled]
             taken = [
-                Taken(_time(sent[n], now), rows[n][1], rows[n][2], sent[n].get("context"))
+                Taken(_time(sent[n], now), rows[n][1], rows[n][2], _context(sent[n]))
                 for n in added.accepted
                 if meanings.of(rows[n][2]) is Meaning.INTEREST
             ]
@@ -219,6 +219,10 @@ def _guests(value: bytes | None) -> list[str]:
 
 def _time(event: UserEvent, default: float) -> float:
     return default if (timestamp := event.get("timestamp")) is None else timestamp
+
+
+def _context(event: UserEvent) -> dict[str, str] | None:
+    return cast(dict[str, str] | None, event.get("context"))
 
 
 def _rated(event: UserEvent, meanings: EventMeanings, ratings: RatingMeanings) -> Meaning | None:

@@ -105,8 +105,9 @@ class RedisStore:
     async def read_log(self, log: Log, after: int, limit: int) -> list[Entry]:
         keys = [self._log_key(log)]
         if log is Log.FEED:
-            command = "XRANGE", *keys, after + 1, "+", "COUNT", limit
-            found = await self._call(lambda redis: redis.execute_command(*command))
+            found: Any = await self._call(
+                lambda redis: redis.xrange(keys[0], str(after + 1), count=limit)
+            )
             return [Entry(int(position[:-2]), data) for position, (_, data) in found]
         records = await self._call(lambda redis: self._read_log(keys, [after + 1, limit], redis))
         return [Entry(int(r[:POSITION_DIGITS]), r[POSITION_DIGITS:]) for r in records]
@@ -126,12 +127,13 @@ class RedisStore:
     async def sweep(self, lifetime: float | None = None) -> Swept:
         async def step(redis: Redis) -> Swept:
             pattern = re.sub(r"([][*?\\])", r"\\\1", self._prefix) + "*"
-            cursor, keys = await redis.scan(self._swept, pattern, SWEEP_KEYS)
+            cursor, found = await redis.scan(self._swept, pattern, SWEEP_KEYS)
+            keys = cast(list[bytes], found)
             histories, guests = (
                 [key for key in keys if key.startswith((self._prefix + kind).encode())]
                 for kind in (HISTORY_PREFIX, GUESTS_PREFIX)
             )
-            arguments = [_milliseconds(lifetime), NOT_ERASED, str(len(histories))]
+            arguments = [_milliseconds(lifetime), NOT_ERASED.decode(), str(len(histories))]
             marked = await self._sweep([*histories, *guests], arguments, redis)
             self._swept = cursor
             return Swept([key.decode().removeprefix(self._prefix) for key in marked], not cursor)
@@ -261,7 +263,7 @@ def _new_client(url: str) -> Redis:
         ) from None
     redis = Redis.from_pool(pool)
     # Making a dict of each entry would be most of the cost of reading the feed.
-    redis.set_response_callback("XRANGE", lambda reply, **_: reply)
+    del redis.response_callbacks["XRANGE"]
     return redis
 
 

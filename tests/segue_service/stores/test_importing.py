@@ -30,7 +30,7 @@ def test_a_running_service_sees_an_import_once_however_often_it_is_run(
     if store == "redis":
         where = {"redis_url": request.getfixturevalue("redis").url, "redis_prefix": "import"}
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in where.items()]
-    with TestClient(create_app(bundle, **where)) as http:
+    with TestClient(create_app(bundle, no_auth=True, **where)) as http:
         first, second = (
             json.loads(import_history(bundle, shop.log, *flags, "--json")) for _ in range(2)
         )
@@ -46,7 +46,7 @@ def test_an_import_says_why_it_left_events_out_and_keeps_dislikes(bundle, tmp_pa
     lines = [f"{row},{1_700_000_000 + n}" for n, row in enumerate(rows)]
     log = tmp_path / "log.csv"
     log.write_text("\n".join(["user_id,item_id,event_type,timestamp", *lines]))
-    with TestClient(create_app(bundle, state_dir=tmp_path)) as http:
+    with TestClient(create_app(bundle, no_auth=True, state_dir=tmp_path)) as http:
         http.delete("/users/gone/history")
         printed = import_history(bundle, log, "--state-dir", tmp_path, "--history-length", 2)
         history = http.get("/users/u/history").json()["history"]
