@@ -15,7 +15,7 @@ from segue.data.event_types import EventMeanings
 from segue.errors import InputError
 from segue_service.journal import folder as layout
 from segue_service.journal.folder import RECORDED_AT, SCHEMAS, TIME
-from segue_service.stores.erasures import read_erasures
+from segue_service.stores.erasures import ErasureTimes, read_erasures
 from segue_service.stores.store import MICROSECONDS, Log, LogState, Store
 from segue_service.stores.stored_history import user_hash
 
@@ -177,7 +177,7 @@ async def _read_merges(store: Store, exported: Exported) -> pl.DataFrame:
 
 
 def _revise(
-    part: Path, recorded_at: str, merges: pl.DataFrame, erased: dict[str, float], exported: Exported
+    part: Path, recorded_at: str, merges: pl.DataFrame, erased: ErasureTimes, exported: Exported
 ) -> None:
     """Rewrite a part if it holds rows of a merged guest or an erased user."""
     rows = layout.read_part(part, ["user_id", recorded_at]).rename({recorded_at: "at"})
@@ -215,7 +215,7 @@ def _merged_user_ids(rows: pl.DataFrame, merges: pl.DataFrame) -> pl.Series:
     return user_ids
 
 
-def _is_erased(user_ids: pl.Series, recorded_at: pl.Series, erased: dict[str, float]) -> pl.Series:
+def _is_erased(user_ids: pl.Series, recorded_at: pl.Series, erased: ErasureTimes) -> pl.Series:
     distinct = user_ids.drop_nulls().unique().to_list() if erased else []
     found = {user_id: at for user_id in distinct if (at := erased.get(user_hash(user_id)))}
     erased_at = pl.lit(user_ids).replace_strict(found, default=None, return_dtype=pl.Float64)

@@ -19,7 +19,7 @@ from segue.ranking.recommendation import Recommendation
 from segue.ranking.slots import NO_SLOT, Slot
 from segue_service.journal.max_shown import RECENT_LISTS, ignored_items, recent_lists
 from segue_service.journal.retention import enforce_retention
-from segue_service.stores.erasures import erasure_key
+from segue_service.stores.erasures import Erasures, Markers
 from segue_service.stores.store import Log, Record, Store, StoreError, Writes
 from segue_service.stores.stored_history import user_hash
 from segue_service.telemetry import logging
@@ -40,7 +40,7 @@ class Journal:
     def __init__(
         self, store: Store, days: float, megabytes: float, on_dropped: Callable[[int], None]
     ) -> None:
-        self._store = store
+        self._store, self._erasures = store, Erasures(store)
         self._enforce_retention = partial(enforce_retention, store, days, int(megabytes * 2**20))
         self._on_dropped = on_dropped
         self._queue: deque[Queued] = deque()
@@ -142,12 +142,12 @@ class Journal:
     async def _write(self, piece: list[Queued]) -> None:
         owners = list({record.owner for record, _ in piece})
 
-        def change(values: list[bytes | None]) -> tuple[Writes, None]:
+        def change(_: object, markers: Markers) -> tuple[Writes, None]:
             # A user may have been erased, through any worker, while their list was queued.
-            erased = {owner: float(at or 0) for owner, at in zip(owners, values, strict=True)}
-            return Writes(records=[r for r, shown_at in piece if shown_at > erased[r.owner]]), None
+            kept = [record for record, at in piece if at > markers.erased_at(record.owner)]
+            return Writes(records=kept), None
 
-        await self._store.update([*map(erasure_key, owners)], change)
+        await self._erasures.update(owners, [], change)
 
     async def _keep_writing(self, stopping: asyncio.Event) -> None:
         while not stopping.is_set():

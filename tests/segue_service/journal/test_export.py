@@ -9,11 +9,12 @@ import pytest
 from segue.errors import InputError
 from segue.ranking.recommendation import Recommendation, ScoredItem
 from segue.readers.events import read_log
+from segue.readers.options import ReadOptions
 from segue_service.journal import export as exporting
 from segue_service.journal import recording
 from segue_service.journal.export import export
 from segue_service.journal.recording import Journal
-from segue_service.journal.retention import enforce_retention
+from segue_service.journal.retention import EXPIRING, enforce_retention
 from segue_service.stores.store import Log, Record, StoreError, Writes
 
 pytestmark = pytest.mark.anyio
@@ -92,6 +93,24 @@ async def test_an_export_reads_as_a_log_alone_or_after_the_shops_own(worker):
     for sources, items in ([worker.folder], "ab"), ([old, worker.folder], "zaba"):
         log = read_log(sources)
         assert "".join(log.item_ids.gather(log.items)) == items
+
+
+async def test_context_and_ratings_are_read_back_from_parts_with_and_without_them(worker):
+    await worker.send("u", "a", timestamp=1_700_000_001)
+    await worker.export()
+    await worker.send("u", "b", timestamp=1_700_000_002, context={"country": "DE", "value": "x"})
+    await worker.send("u", "c", timestamp=1_700_000_003, context={"device": "phone"}, rating=5)
+    await worker.send("u", "d", timestamp=1_700_000_004, rating=1)
+    await worker.export()
+    log = read_log(worker.folder, ReadOptions(context_columns="country,device", min_rating=4))
+    assert "".join(log.item_ids.gather(log.items)) == "abc"
+    assert log.context.rows() == [(None, None), ("DE", None), (None, "phone")]
+
+
+async def test_lines_that_share_an_event_id_are_all_exported(worker):
+    for kind in ("purchase", "refund"):
+        await worker.send("u", "ab", event_id="order-1", event_type=kind)
+    assert (await worker.export()).events == 4
 
 
 async def test_a_resent_event_is_exported_once_even_when_its_history_has_forgotten_it(place):
@@ -189,7 +208,11 @@ async def test_a_flood_of_lists_is_trimmed_to_the_limit_and_pushes_out_no_event(
         worker.show("u" if n % 2 else None, [str(n)])
     await worker.journal.flush()
     await asyncio.gather(*(enforce_retention(worker.store, 30, 2_000) for _ in range(3)))
-    assert 1_800 < sum(state.size for state in (await worker.store.logs()).values()) <= 2_000
+    assert (
+        1_800
+        < sum(state.size for log, state in (await worker.store.logs()).items() if log in EXPIRING)
+        <= 2_000
+    )
     [warning] = (await worker.export()).warnings
     assert "removed impressions" in warning
     assert worker.events() == ["u:a", "u:b", "u:c"]
