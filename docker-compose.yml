@@ -11,6 +11,7 @@ x-serving: &serving
   environment:
     SEGUE_NO_AUTH: "true"
     SEGUE_REDIS_URL: redis://redis:6379/0
+    SEGUE_ERASURE_KEY: ${SEGUE_ERASURE_KEY:-}
     SEGUE_JOURNAL: "true"
     SEGUE_SLOTS: /bundle/shop/slots.toml
     SEGUE_WORKERS: ${SEGUE_WORKERS:-1}
@@ -29,7 +30,18 @@ services:
   segue:
     <<: *serving
     build: {context: ., target: cpu}
-    ports: ["127.0.0.1:8000:8000"]
+
+  proxy:
+    image: nginxinc/nginx-unprivileged:1.28-alpine
+    read_only: true
+    tmpfs: [/tmp]
+    cap_drop: [ALL]
+    restart: unless-stopped
+    ports: ["127.0.0.1:8000:8080"]
+    volumes: ["./deploy/nginx/nginx.conf:/etc/nginx/nginx.conf:ro"]
+    depends_on:
+      # nginx looks up Segue's address only when it starts.
+      segue: {condition: service_healthy, restart: true}
 
   segue-gpu:
     <<: *serving
@@ -98,6 +110,7 @@ services:
         done
     environment:
       SEGUE_REDIS_URL: redis://redis:6379/0
+      SEGUE_ERASURE_KEY: ${SEGUE_ERASURE_KEY:-}
       EXPORT_DIR: /state/export
     volumes: ["bundle:/bundle", "cache:/cache", "nightly:/state", "./examples:/examples:ro"]
     depends_on:

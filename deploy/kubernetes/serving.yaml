@@ -18,7 +18,10 @@ spec:
       enableServiceLinks: false
       automountServiceAccountToken: false
       # Draining, and then up to 25 s for the requests in flight.
-      terminationGracePeriodSeconds: 40
+      terminationGracePeriodSeconds: 45
+      # The proxy finds Segue by the same name as under Compose.
+      hostAliases:
+        - {ip: 127.0.0.1, hostnames: [segue]}
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
@@ -35,8 +38,8 @@ spec:
             - {name: http, containerPort: 8000}
           env:
             - {name: SEGUE_WORKERS, value: "2"}
-            # Proxies go on sending for a moment after a pod is told to stop.
-            - {name: SEGUE_DRAIN_SECONDS, value: "10"}
+            # Segue outlasts the proxy beside it.
+            - {name: SEGUE_DRAIN_SECONDS, value: "15"}
             - {name: SEGUE_JOURNAL, value: "true"}
             - name: SEGUE_API_KEY
               valueFrom:
@@ -47,6 +50,9 @@ spec:
             - name: SEGUE_REDIS_URL
               valueFrom:
                 secretKeyRef: {name: segue, key: redis-url}
+            - name: SEGUE_ERASURE_KEY
+              valueFrom:
+                secretKeyRef: {name: segue, key: erasure-key, optional: true}
           resources:
             requests: {cpu: "2", memory: 1Gi}
             limits: {cpu: "2", memory: 2Gi}
@@ -69,7 +75,31 @@ spec:
           volumeMounts:
             - {name: bundle, mountPath: /bundle, readOnly: true}
             - {name: tmp, mountPath: /tmp}
+        - name: proxy
+          image: nginxinc/nginx-unprivileged:1.28-alpine
+          ports:
+            - {name: proxy, containerPort: 8080}
+          resources:
+            requests: {cpu: 250m, memory: 64Mi}
+            limits: {memory: 512Mi}
+          readinessProbe:
+            tcpSocket: {port: proxy}
+          lifecycle:
+            # Callers go on arriving for a moment after a pod is told to stop.
+            preStop:
+              exec: {command: [sleep, "10"]}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: proxy, mountPath: /etc/nginx/nginx.conf, subPath: nginx.conf, readOnly: true}
+            - {name: proxy-tmp, mountPath: /tmp}
       volumes:
+        - name: proxy
+          configMap: {name: segue-proxy}
+        - name: proxy-tmp
+          emptyDir: {}
         - name: bundle
           persistentVolumeClaim: {claimName: segue-bundle, readOnly: true}
         - name: tmp
@@ -82,4 +112,4 @@ metadata:
 spec:
   selector: {app: segue}
   ports:
-    - {name: http, port: 80, targetPort: http}
+    - {name: http, port: 80, targetPort: proxy}

@@ -31,6 +31,9 @@ spec:
                 - name: SEGUE_REDIS_URL
                   valueFrom:
                     secretKeyRef: {name: segue, key: redis-url}
+                - name: SEGUE_ERASURE_KEY
+                  valueFrom:
+                    secretKeyRef: {name: segue, key: erasure-key, optional: true}
               resources:
                 requests: {cpu: "1", memory: 2Gi}
                 limits: {memory: 2Gi}
@@ -55,6 +58,9 @@ spec:
                 - name: SEGUE_REDIS_URL
                   valueFrom:
                     secretKeyRef: {name: segue, key: redis-url}
+                - name: SEGUE_ERASURE_KEY
+                  valueFrom:
+                    secretKeyRef: {name: segue, key: erasure-key, optional: true}
                 - {name: SEGUE_CACHE_DIR, value: /data/cache}
                 - {name: HF_HOME, value: /data/cache/huggingface}
                 # torch would start a thread for each core of the node.

@@ -4,6 +4,7 @@ import json
 import re
 from pathlib import Path
 
+import kubernetes_validate
 import pytest
 import typer
 import yaml
@@ -23,9 +24,35 @@ def compose(run):
 
 
 @pytest.fixture(scope="module")
-def cluster(run):
-    built = yaml.safe_load_all(run("kustomize", "build", "deploy/kubernetes"))
-    return {resource["kind"]: resource["spec"] for resource in built}
+def resources(run):
+    return list(yaml.safe_load_all(run("kustomize", "build", "deploy/kubernetes")))
+
+
+@pytest.fixture(scope="module")
+def cluster(resources):
+    return {resource["kind"]: resource.get("spec", resource) for resource in resources}
+
+
+def test_each_resource_fits_kubernetes_own_schema(resources):
+    assert resources
+    for resource in resources:
+        kubernetes_validate.validate(resource, "1.33", strict=True)
+
+
+def test_callers_reach_the_service_through_the_proxy(compose, cluster):
+    config = cluster["ConfigMap"]["data"]["nginx.conf"]
+    [port], [published] = re.findall(r"listen (\d+);", config), compose["proxy"]["ports"]
+    assert (published["target"], "ports" in compose["segue"]) == (int(port), False)
+    pod = cluster["Deployment"]["template"]["spec"]
+    [[own], [proxys]] = (container["ports"] for container in pod["containers"])
+    assert proxys == {
+        "name": cluster["Service"]["ports"][0]["targetPort"],
+        "containerPort": int(port),
+    }
+    assert f"server {pod['hostAliases'][0]['hostnames'][0]}:{own['containerPort']} " in config
+    assert {"name": cluster["ConfigMap"]["metadata"]["name"]} in [
+        v.get("configMap") for v in pod["volumes"]
+    ]
 
 
 def test_compose_publishes_ports_on_localhost_alone(compose):
@@ -35,7 +62,7 @@ def test_compose_publishes_ports_on_localhost_alone(compose):
 
 def test_compose_starts_the_gpu_the_loop_and_locust_only_when_asked(compose):
     plain = {name for name, service in compose.items() if "profiles" not in service}
-    assert plain == {"train", "segue", "redis", "prometheus", "grafana"}
+    assert plain == {"train", "segue", "proxy", "redis", "prometheus", "grafana"}
 
 
 def test_compose_names_only_targets_and_files_that_exist(compose, root):
@@ -47,7 +74,7 @@ def test_compose_names_only_targets_and_files_that_exist(compose, root):
 
 
 def test_every_variable_is_one_that_the_service_reads(compose, cluster, root):
-    [container] = cluster["Deployment"]["template"]["spec"]["containers"]
+    [container, _] = cluster["Deployment"]["template"]["spec"]["containers"]
     serving = (root / "Dockerfile").read_text().partition("AS serving")[2]
     given = {variable["name"] for variable in container["env"]}
     given |= {*compose["segue"]["environment"], *re.findall(r"SEGUE_\w+", serving)}
@@ -57,11 +84,15 @@ def test_every_variable_is_one_that_the_service_reads(compose, cluster, root):
 def test_pod_is_given_the_time_that_draining_takes(cluster):
     pod = cluster["Deployment"]["template"]["spec"]
     values = {variable["name"]: variable.get("value") for variable in pod["containers"][0]["env"]}
-    assert pod["terminationGracePeriodSeconds"] > int(values["SEGUE_DRAIN_SECONDS"]) + GRACE_SECONDS
+    drain, [_, proxy_waits] = (
+        int(values["SEGUE_DRAIN_SECONDS"]),
+        pod["containers"][1]["lifecycle"]["preStop"]["exec"]["command"],
+    )
+    assert int(proxy_waits) < drain < pod["terminationGracePeriodSeconds"] - GRACE_SECONDS
 
 
 def test_probes_ask_for_routes_that_answer(cluster, server):
-    [container] = cluster["Deployment"]["template"]["spec"]["containers"]
+    [container, _] = cluster["Deployment"]["template"]["spec"]["containers"]
     for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
         assert server.http.get(container[probe]["httpGet"]["path"]).status_code == 200
 
@@ -80,5 +111,5 @@ def test_the_nightly_job_trains_on_the_folder_that_it_exports(cluster):
 
 
 def test_compose_sends_its_shoppers_to_its_service(compose):
-    [port] = compose["segue"]["ports"]
-    assert parse(*compose["shoppers"]["command"])["url"] == f"http://segue:{port['target']}"
+    url = parse(*compose["shoppers"]["command"])["url"]
+    assert url == f"http://segue:{ServeSettings.model_fields['port'].default}"

@@ -19,6 +19,7 @@ from segue.ranking.recommendation import Recommendation, ScoredItem
 from segue.ranking.request import DEFAULT_K
 
 Id = str | int
+Context = Mapping[str, str | int | float | bool | None]
 Result = TypeVar("Result")
 
 NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
@@ -46,6 +47,8 @@ class UserEvent(Event):
     quantity: NotRequired[float | None]
     value: NotRequired[float | Decimal | None]
     """What the whole line was worth."""
+    rating: NotRequired[float | None]
+    context: NotRequired[Context | None]
 
 
 class Frame(Protocol):

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from time import perf_counter
 
+from segue.data.event_types import EventMeanings
 from segue.data.visits import Question
 from segue.errors import BundleError, InputError, RequestError
 from segue.ranking.entries import Event
@@ -36,6 +37,7 @@ class Engine:
             threads=settings.threads,
         )
         self.version = self.recommender.manifest.version
+        self.meanings = EventMeanings.from_options(self.recommender.manifest.reading)
         self._metrics = metrics
         if settings.default_model:
             try:

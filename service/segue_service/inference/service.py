@@ -20,9 +20,11 @@ from segue_service.inference.reload import Versions
 from segue_service.inference.slots_file import NEEDS_JOURNAL
 from segue_service.journal.recording import Journal
 from segue_service.settings import ServeSettings
-from segue_service.stores import open_store
-from segue_service.stores.availability import Availability
+from segue_service.stores import availability, open_store
+from segue_service.stores.client import check_store
+from segue_service.stores.feed import Follower
 from segue_service.stores.histories import Histories
+from segue_service.stores.housekeeping import Housekeeping
 from segue_service.stores.store import StoreError
 from segue_service.telemetry import logging
 from segue_service.telemetry.metrics import Metrics
@@ -45,6 +47,7 @@ class Service:
         self.metrics = Metrics(shared)
         self._deadline = settings.deadline_ms / 1000
         self.versions = Versions(settings, self.metrics, shared)
+        check_store(settings)
         self._open()
 
     async def recommend(
@@ -104,7 +107,9 @@ class Service:
         if not self._is_open:
             self._open()
         await self._poll_store()
-        chores = [self.versions.follow, self._poll_store, self._store.sweep]
+        if self.follower.store_is_up:
+            await self._housekeeping.step()
+        chores = [self.versions.follow, self._poll_store, self._housekeeping.step]
         async with AsyncExitStack() as stack:
             stack.push_async_callback(self._close)
             if self._journal:
@@ -119,10 +124,14 @@ class Service:
         """Make the parts that can serve only one event loop."""
         settings, self._store = self.settings, open_store(self.settings)
         days = settings.journal_days if settings.journal else None
-        self.histories = Histories(self._store, settings, days)
+        self.histories = Histories(
+            self._store, settings, days, lambda: self.versions.live.recommender.manifest.reading
+        )
         dropped = self.metrics.impressions_dropped.inc
         self._journal = Journal(self._store, days, settings.journal_mb, dropped) if days else None
-        self.availability = Availability(self._store, self.versions.set_unavailable)
+        self.availability = availability.Availability(self._store, self.versions.set_unavailable)
+        self.follower = Follower(self._store, {availability.EDIT: self.availability.reread})
+        self._housekeeping = Housekeeping(self._store, settings)
         max_batch = CPU_BATCH if settings.device == "cpu" else GPU_BATCH
         self.batcher = Batcher(self._deadline, max_batch, self.metrics)
         self._is_open = True
@@ -132,8 +141,10 @@ class Service:
         await self._store.close()
 
     async def _poll_store(self) -> None:
-        await self.availability.refresh()
-        self.metrics.store_up.set(self.availability.store_is_up)
+        await self.follower.poll()
+        self.metrics.store_up.set(self.follower.store_is_up)
+        self.metrics.store_bytes.set(self._housekeeping.store_bytes)
+        self.metrics.feed_lag.set(self.follower.lag_seconds)
 
     async def _read_histories(self, batch: Sequence[Pending], room: float = math.inf) -> None:
         started, user_ids = perf_counter(), [pending.user_id or "" for pending in batch]
@@ -156,9 +167,8 @@ class Service:
                 raise RequestError(NEEDS_JOURNAL)
             if pending.user_id is not None and not pending.store_failed:
                 history = [*pending.stored, *rules.history]
-                ignored = await self._from_store(
-                    self._journal.ignored, pending.user_id, history, limit.times, limit.days
-                )
+                arguments = pending.user_id, history, limit.times, limit.days, engine.meanings
+                ignored = await self._from_store(self._journal.ignored, *arguments)
                 pending.ignored, pending.store_failed = ignored or (), ignored is None
         return engine.work(pending, rules, is_bulk, caller.sent_large_body)
 
@@ -166,7 +176,7 @@ class Service:
         self, read: Callable[..., Awaitable[Result]], *arguments: Any
     ) -> Result | None:
         """None if the store fails, or takes half the deadline. The rest is for going without."""
-        if self.availability.store_is_up:
+        if self.follower.store_is_up:
             with suppress(StoreError, TimeoutError):
                 async with asyncio.timeout(self._deadline / 2):
                     return await read(*arguments)

@@ -20,7 +20,8 @@ from segue_service.telemetry import logging
 
 GRACE_SECONDS = 25
 """How long the requests in flight have to finish, after SIGTERM."""
-HUNG_SECONDS = 30
+HUNG_SECONDS = 10
+"""uvicorn replaces a worker that is silent this long, and meanwhile watches no other."""
 MOST_FILES = 10_240
 """macOS reports no hard limit on open files, but refuses more than this."""
 

@@ -68,13 +68,16 @@ def start() -> FastAPI:
         return load(ServeSettings(), shared)
     except Exception as error:
         cause = str(error) if isinstance(error, SegueError) else logging.trace(error)
-    if not is_replacement:
+    if is_replacement:
+        message = "A replacement worker failed to start, so the others go on serving"
+        logging.write("error", message, pid=os.getpid(), cause=logging.printable(cause))
+        time.sleep(RETRY_SECONDS)
+    else:
         (shared / FAILURE_FILE).write_text(cause, "utf-8", errors="replace")
-        sys.exit(STARTUP_FAILURE)  # At this status uvicorn stops. At any other it tries again.
-    message = "A replacement worker failed to start, so the others go on serving"
-    logging.write("error", message, pid=os.getpid(), cause=logging.printable(cause))
-    time.sleep(RETRY_SECONDS)
-    sys.exit(1)
+    # uvicorn stops at STARTUP_FAILURE, and tries again at any other status. The exit skips Python's
+    # clean-up, as uvicorn would take a worker that is slow to exit for a hung one, and wait.
+    logging.stop()
+    os._exit(1 if is_replacement else STARTUP_FAILURE)
 
 
 def _forget_dead_workers(shared: Path) -> None:

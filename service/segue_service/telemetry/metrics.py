@@ -87,6 +87,12 @@ class Metrics(Collector):
             "segue_store_up", "1 while the history store answers.", "livemin"
         )
         self.store_up.set(1)  # A worker that is still starting has seen no failure.
+        self.store_bytes = self._gauge(
+            "segue_store_bytes", "The size of SQLite's files, or of all Redis's memory.", "livemax"
+        )
+        self.feed_lag = self._gauge(
+            "segue_feed_lag_seconds", "The age of a change that a worker may yet lack.", "livemax"
+        )
         self._model_created = self._gauge(
             "segue_model_created_timestamp_seconds", "When the live version was made.", "livemax"
         )

@@ -240,8 +240,7 @@ def test_workers_stop_when_their_parent_is_killed(pair):
 
 @pytest.mark.slow
 def test_a_hung_worker_is_killed_and_replaced(bundle):
-    program = "from segue_service.process import server; server.HUNG_SECONDS = 10; "
-    with serving(bundle, workers=2, segue=[*SEGUE[:-1], program + SEGUE[-1]]) as server:
+    with serving(bundle, workers=2) as server:
         hung = server.workers()[0]
         hung.suspend()
         eventually(lambda: hung not in server.workers() and len(server.workers()) == 2)
