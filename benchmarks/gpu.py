@@ -28,12 +28,9 @@ from segue.data.history import History
 from segue.errors import InputError, SegueError
 from segue.ranking.loading import open_runtime
 from segue.ranking.model_choice import LoadedModels
-from segue.ranking.model_kinds import load_graphs
-from segue.runtimes import Graph, Runtime
+from segue.runtimes import Runtime
 from segue.runtimes.devices import Device
-from segue.runtimes.modules import TorchGraph
 from segue.runtimes.onnx_gpu import BoundOnnxRuntime
-from segue.runtimes.torch import TorchRuntime
 from segue.search.query import Allowed, Query, Ranked, Scorer
 
 USERS, ITEMS = 22_363, 12_101
@@ -41,11 +38,6 @@ BATCHES = (1, 8, 64, 256)
 CHECKED = 64
 AGREEING = 0.95
 """The least share of lists that must match. Rounding can turn a close call in a beam search."""
-
-
-class EagerRuntime(TorchRuntime):
-    def prepared(self, graph: TorchGraph) -> Graph:
-        return graph
 
 
 class ProfiledRuntime(BoundOnnxRuntime):
@@ -111,8 +103,6 @@ def made_up_queries(version: Version) -> list[Query]:
 
 
 def load(version: Version, device: str, name: str) -> Runtime:
-    if name == "eager":
-        return EagerRuntime(version, load_graphs(version), Device.parse(device), threads=1)
     if name == "onnx":
         return BoundOnnxRuntime(version, Device.parse(device), threads=1)
     return open_runtime(version, device, name, threads=1)
@@ -197,11 +187,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bundle", nargs="?", type=Path, help="default: train one")
     parser.add_argument("--device", default="cuda")
-    parser.add_argument("--runtimes", nargs="*", default=["torch", "onnx"], help="beside eager")
+    parser.add_argument("--runtimes", nargs="*", default=["torch", "onnx"])
     parser.add_argument("--seconds", type=float, default=1, help="for each figure")
     parser.add_argument("--train-minutes", type=float, default=2)
     given = parser.parse_args()
-    device, names = given.device, ["eager", *given.runtimes]
+    device, names = given.device, given.runtimes
     with tempfile.TemporaryDirectory() as folder:
         if given.bundle:
             version = Bundle(given.bundle).open()
@@ -219,7 +209,9 @@ def main() -> None:
 
     speed = pl.col("requests/s")
     table = pl.DataFrame(rows).sort("mode", "batch", maintain_order=True).fill_nan(None)
-    table = table.with_columns((speed / speed.first().over("mode", "batch")).alias("× eager"))
+    table = table.with_columns(
+        (speed / speed.first().over("mode", "batch")).alias(f"× {rows[0]['runtime']}")
+    )
     card = "CPU" if device == "cpu" else torch.cuda.get_device_name(device)
     print(f"{card}, torch {torch.__version__}, {version.manifest.data.items:,} items")
     with pl.Config(tbl_rows=-1, tbl_cols=-1, tbl_formatting="MARKDOWN", float_precision=2) as shown:

@@ -11,6 +11,16 @@ from typing import Any
 
 Fields = dict[str, Any]
 
+RETIRED_SETTINGS = {
+    "isdsrec": "init_std beta_start beta_cap",
+    "epic.sids": "codes effort batch_size optimiser learning_rate schedule warm_up weight_decay "
+    "max_gradient_norm keep patience",
+    "epic.backbone": "dropout history_weight",
+    "epic.adapter": "gate_dim temperature history_temperature clip item_weight kernel_weight "
+    "kernel_temperature",
+}
+"""For each section of the training settings, the names that have since become constants."""
+
 
 def upgrade(manifest: Fields) -> None:
     """Edit a manifest's JSON in place. `format_version` still says how it is stored."""
@@ -25,6 +35,11 @@ def _part(manifest: Fields, path: str) -> Fields:
     for key in path.split("."):
         manifest = manifest.get(key, {})
     return manifest
+
+
+def _take(fields: Fields, names: str) -> Fields:
+    """Remove and return whichever of these names are there."""
+    return {name: fields.pop(name) for name in names.split() if name in fields}
 
 
 def _find_log_end(manifest: Fields) -> None:
@@ -82,6 +97,24 @@ def _drop_byte_tables(manifest: Fields) -> None:
     manifest["files"] = {name: digest for name, digest in files if not name.endswith(endings)}
 
 
+def _retire_cached_backbone(manifest: Fields) -> None:
+    """It still answers, but a warm start trains today's EPIC on the same semantic IDs."""
+    if _part(manifest, "training.epic.backbone").get("form") == "cached":
+        for stage in ("backbone", "adapter", "decoder"):
+            del manifest["training"]["epic"][stage]
+
+
+def _retire_settings(manifest: Fields) -> None:
+    """A model's own config keeps those that its weights depend on, apart from the settings."""
+    isdsrec, epic = (_part(manifest, f"models.{name}.config") for name in ("isdsrec", "epic"))
+    isdsrec |= _take(_part(isdsrec, "settings"), "beta_start beta_cap")
+    epic |= _take(_part(epic, "adapter"), "gate_dim temperature history_temperature clip")
+    _take(_part(isdsrec, "settings"), "init_std")
+    _take(_part(epic, "backbone"), "dropout")
+    for section, names in RETIRED_SETTINGS.items():
+        _take(_part(manifest, f"training.{section}"), names)
+
+
 STEPS: dict[int, list[Callable[[Fields], None]]] = {
     # Segue 0.2 marked a refresh of format 1 as format 2, and left its fields as they were. So both
     # formats take these steps, and each step looks at what is there.
@@ -92,6 +125,8 @@ STEPS: dict[int, list[Callable[[Fields], None]]] = {
         _name_isdsrec_form,
         _name_blend_features,
         _drop_byte_tables,
+        _retire_cached_backbone,
+        _retire_settings,
     ],
 }
 """For each format, the steps that bring any older manifest to it."""

@@ -8,7 +8,7 @@ from segue.search.device_index import DeviceIndex
 from segue.search.exact_index import Index
 
 Graph = Callable[..., Sequence[Array]]
-"""Takes arrays and gives arrays. Zeros may pad any axis whose size varies.
+"""Takes arrays and gives arrays.
 
 Raises `MemoryError` if the device has no room for the batch, and can be called again afterwards.
 """

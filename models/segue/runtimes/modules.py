@@ -7,9 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from segue.arrays import Array
-
-BATCH_SIZES = (1, 8, 64, 256)
-"""Few, as a batch small enough to pad leaves most of a GPU idle anyway."""
+from segue.runtimes.devices import full_as_memory_error
 
 
 @dataclass(frozen=True)
@@ -21,13 +19,11 @@ class TorchGraph:
     """For each input, the names of its leading axes whose size varies. None is a fixed axis."""
     outputs: Mapping[str, Sequence[str | None]]
     """The same for each output."""
-    padded_sizes: Mapping[str, Sequence[int]]
-    """What a GPU pads each named axis to. A call that is larger runs unpadded."""
 
     def __call__(self, *arrays: Array) -> Sequence[Array]:
         """Run eagerly, wherever the module is."""
         device = next(iter(self.module.state_dict().values())).device
-        with torch.inference_mode():
+        with full_as_memory_error, torch.inference_mode():
             results = self.module(*(torch.tensor(array, device=device) for array in arrays))
         return [result.cpu().numpy() for result in results]
 

@@ -28,15 +28,14 @@ SEARCH = f"""
 search (
     float[catalog, dim] table, float[batch, dim] vectors,
     int64[pairs, 2] excluded, float[pairs] penalties, bool[masks, width] banned,
-    int64[batch] banned_rows, bool[k] ranks
+    int64[batch] banned_rows, int64[1] most
 ) => (float[batch, k] top_scores, int64[batch, k] top_items) {{
     products = Gemm <transB = 1> (vectors, table)
     unseen = ScatterND (products, excluded, penalties)
     is_banned = Gather (banned, banned_rows)
     lowest = Constant <value = float {{{FLOOR}}}> ()
     kept = Where (is_banned, lowest, unseen)
-    count = Shape (ranks)
-    top_scores, top_items = TopK (kept, count)
+    top_scores, top_items = TopK (kept, most)
 }}
 """
 """What `DeviceIndex` calls."""

@@ -1,18 +1,19 @@
-"""Graphs and search on torch, from a version's weights."""
+"""Graphs and exact search on eager torch, from a version's weights.
 
-from collections.abc import Mapping
-from functools import cache, partial
+It is the reference that ONNX Runtime is checked against, and is not tuned for speed.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 import torch
 
+from segue.arrays import Array
 from segue.bundle.opening import Version
 from segue.runtimes import Graph
 from segue.runtimes.devices import Device, full_as_memory_error
-from segue.runtimes.inverted_files import inverted_file_on
 from segue.runtimes.modules import TorchGraph
-from segue.runtimes.replay import ReplayedGraph, Stage
-from segue.runtimes.torch_search import search_graph
-from segue.search.device_index import DeviceIndex
+from segue.search.device_index import FLOOR, DeviceIndex
 from segue.search.exact_index import Index
 
 
@@ -33,29 +34,20 @@ class TorchRuntime:
             torch.set_num_threads(threads)
         self.modules = modules
         self._tables: dict[str, torch.Tensor] = {}
-        self._inverted_file = cache(partial(inverted_file_on, device, version))
         with full_as_memory_error:
             for graph in self.modules.values():
                 graph.module.eval().to(self._device)
-            self._stage = Stage(self._device)
 
     def graph(self, name: str, table: str | None = None) -> Graph:
         graph = self.modules[name]
-        return self.prepared(graph if table is None else graph.with_table(self._resident(table)))
+        return graph if table is None else graph.with_table(self._resident(table))
 
     def index(self, name: str) -> Index:
-        return self._inverted_file(name) or self._exact(name, None)
-
-    def searching(self, name: str, table: str) -> DeviceIndex | None:
-        return None if self._inverted_file(table) else self._exact(table, self.modules[name])
-
-    def prepared(self, graph: TorchGraph) -> Graph:
-        return ReplayedGraph(graph, self._stage)
-
-    def _exact(self, name: str, encoder: TorchGraph | None) -> DeviceIndex:
         table = self._resident(name)
-        graph = search_graph(table, encoder and encoder.with_table(table))
-        return DeviceIndex(self.prepared(graph), len(table))
+        return DeviceIndex(partial(_search, table), len(table))
+
+    def searching(self, name: str, table: str) -> None:
+        """Eager calls gain nothing from being joined."""
 
     def _resident(self, name: str) -> torch.Tensor:
         if name not in self._tables:
@@ -63,6 +55,18 @@ class TorchRuntime:
             with full_as_memory_error:
                 self._tables[name] = torch.tensor(table, dtype=torch.float32, device=self._device)
         return self._tables[name]
+
+
+def _search(table: torch.Tensor, *inputs: Array) -> Sequence[Array]:
+    """What `DeviceIndex` calls."""
+    with full_as_memory_error:
+        vectors, excluded, penalties, banned, banned_rows, most = (
+            torch.tensor(array, device=table.device) for array in inputs
+        )
+        scores = vectors @ table.T
+        scores[excluded[:, 0], excluded[:, 1]] = penalties
+        best = scores.masked_fill_(banned[banned_rows], FLOOR).topk(int(most))
+        return best.values.cpu().numpy(), best.indices.cpu().numpy()
 
 
 def _cuda(device: Device) -> torch.device:

@@ -30,18 +30,6 @@ class Dropout(nn.Module):
         return states * kept.mul_(256 / (256 - self._threshold)).view(states.shape)
 
 
-class RMSNorm(nn.Module):
-    """torch's own, written out in operations that the ONNX exporter knows."""
-
-    def __init__(self, dim: int) -> None:
-        super().__init__()
-        self.weight = nn.Parameter(torch.ones(dim))
-
-    def forward(self, states: Tensor) -> Tensor:
-        states = states.float()
-        return states / (states.pow(2).mean(-1, keepdim=True) + 1e-6).sqrt() * self.weight
-
-
 def split_last(states: Tensor, parts: int) -> Tensor:
     """[..., width] to [..., parts, width / parts]. An export of `unflatten` can freeze a size."""
     return states.reshape(*states.shape[:-1], parts, int(states.shape[-1]) // parts)

@@ -16,7 +16,7 @@ FLOOR = -1e30
 
 
 class SearchInputs(NamedTuple):
-    """What a search on a device takes beside its vectors. Zeros may pad each of them."""
+    """What a search on a device takes beside its vectors."""
 
     excluded: Ints
     """[pairs, 2]: each a row of the batch and an item."""
@@ -26,8 +26,8 @@ class SearchInputs(NamedTuple):
     """[1 + masks, catalog], or [1, 1] with no masks. Row 0 bans nothing."""
     banned_rows: Ints
     """[batch]."""
-    ranks: Bools
-    """[k]. Only its length is read: a captured graph can't take a size as a value."""
+    most: Ints
+    """[1]: the largest k."""
 
 
 class DeviceIndex:
@@ -65,5 +65,5 @@ class DeviceIndex:
             np.full(len(items), FLOOR, np.float32),
             banned,
             allowed.mask_rows + 1,
-            np.zeros(min(counts.max(), self._size), np.bool_),
+            np.array([min(counts.max(), self._size)], np.int64),
         )

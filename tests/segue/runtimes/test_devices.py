@@ -15,7 +15,6 @@ from segue.runtimes.devices import Device, full_as_memory_error
 from segue.runtimes.modules import TorchGraph
 from segue.runtimes.onnx import OnnxRuntime
 from segue.runtimes.onnx_gpu import CUDA, BoundOnnxRuntime
-from segue.runtimes.replay import ReplayedGraph, Stage
 
 MORE_THAN_ANY_MACHINE = 2**50
 
@@ -60,11 +59,14 @@ def test_onnx_graph_lives_on_after_running_out_of_memory(tmp_path, bound):
 
 def test_torch_graph_lives_on_after_running_out_of_memory():
     class Zeros(torch.nn.Module):
-        def forward(self, size):
-            return (torch.zeros(int(size)),)
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("zero", torch.zeros(1))
 
-    zeros = TorchGraph(Zeros(), {"size": np.array([1])}, {"size": ()}, {"zeros": ()}, {})
-    graph = ReplayedGraph(zeros, Stage(torch.device("cpu")))
+        def forward(self, size):
+            return (self.zero.repeat(int(size)),)
+
+    graph = TorchGraph(Zeros(), {"size": np.array([1])}, {"size": ()}, {"zeros": ()})
     with pytest.raises(MemoryError):
         graph(np.array([MORE_THAN_ANY_MACHINE]))
     assert graph(np.array([2]))[0].tolist() == [0, 0]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from segue.runtimes import torch_search
+from segue.runtimes import torch as torch_runtime
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ def test_it_checks_answers_names_the_provider_and_times_each_batch_size(run):
 
 
 def test_it_fails_where_a_device_ignores_filters(run, monkeypatch):
-    monkeypatch.setattr(torch_search, "FLOOR", 1e3)
-    code, output = run("--device", "cpu", "--runtimes")
+    monkeypatch.setattr(torch_runtime, "FLOOR", 1e3)
+    code, output = run("--device", "cpu", "--runtimes", "torch")
     assert code
-    assert "eager: DIFFERS FROM the CPU" in output
+    assert "torch: DIFFERS FROM the CPU" in output

@@ -10,16 +10,16 @@ from segue.bundle.manifest import Holdout
 from segue.data.history import History
 from segue.readers.events import read_log
 from segue.scorers.batch import Batch
-from segue.scorers.isdsrec.causal import CausalIsdsrec
 from segue.scorers.isdsrec.config import IsdsrecConfig, TimeScales, TrainedIsdsrec
 from segue.scorers.isdsrec.graphs import eager_scorer
-from segue.scorers.isdsrec.schedule import Schedule
+from segue.scorers.isdsrec.network import Isdsrec
+from segue.scorers.isdsrec.published.inputs import Schedule
 from segue.search.query import EVERYTHING, Query
 from segue_training.config.settings import IsdsrecSettings, narrow
 from segue_training.data.dataset import build_dataset
 from segue_training.loop.fit import fit
 from segue_training.loop.run import Run
-from segue_training.trainers.isdsrec.causal_objective import CausalObjective
+from segue_training.trainers.isdsrec.objective import Objective
 from segue_training.trainers.isdsrec.scales import fit_scales
 from segue_training.trainers.isdsrec.windows import TrainingWindows
 from tiny import Notes, write_log
@@ -42,7 +42,7 @@ TRAINED = TrainedIsdsrec(
 @pytest.fixture(scope="module")
 def network():
     torch.manual_seed(0)
-    network = CausalIsdsrec(TRAINED).eval().requires_grad_(False)
+    network = Isdsrec(TRAINED).eval().requires_grad_(False)
     for parameter in network.parameters():
         parameter.normal_(std=0.4)
     return network
@@ -196,13 +196,13 @@ def test_the_graph_has_the_papers_noise_schedule(network):
     prior = np.exp(-0.8 * np.log1p(np.array([[31, 1, 0]]) * 24) / 2)  # Eq. 14–15
     for step in (0, STEP):
         history = encode(scorer_of(network, step=step), [asked])[1][0]["history"]
-        [expected] = Schedule(TRAINED.settings).retention(prior, np.array([step]))
+        [expected] = Schedule(TRAINED).retention(prior, np.array([step]))
         assert [event["retained_signal"] for event in history] == pytest.approx(expected, rel=1e-4)
 
 
 def test_the_uniform_control_gives_every_event_the_mean_noise(network):
     settings = TRAINED.settings.model_copy(update={"matched_noise": True})
-    control = CausalIsdsrec(TRAINED.model_copy(update={"settings": settings})).eval()
+    control = Isdsrec(TRAINED.model_copy(update={"settings": settings})).eval()
     queries = [query([1, 2, 3], [0, 30, 31], explain=True), query(range(5), range(5))]
     own, matched = (
         [event["retained_signal"] for event in encode(scorer_of(each), queries)[1][0]["history"]]
@@ -225,8 +225,8 @@ def test_it_learns_baskets_and_what_is_due_after_each_wait(tmp_path):
     facts = {"scales": fit_scales(data.examples, SETTINGS), "trained_items": 24}
     trained = TRAINED.model_copy(update=facts | {"unordered_ties": True})
     torch.manual_seed(0)
-    network = CausalIsdsrec(trained)
-    objective = CausalObjective(network, data, np.zeros((24, 0), "f4"), SETTINGS)
+    network = Isdsrec(trained)
+    objective = Objective(network, data, np.zeros((24, 0), "f4"), SETTINGS)
     run = Run(torch.device("cpu"), 0, False, tmp_path, Notes())
     fit("stage", network, objective.epoch, lambda: None, objective.plan, SETTINGS, run)
 

@@ -9,7 +9,7 @@ from segue.bundle.manifest import Holdout
 from segue.kernels.definitions import MASK
 from segue.readers.events import read_log
 from segue.scorers.isdsrec.config import IsdsrecConfig, TrainedIsdsrec
-from segue.scorers.isdsrec.network import Isdsrec
+from segue.scorers.isdsrec.published.network import PublishedIsdsrec
 from segue.scorers.layers import Dropout
 from segue_training.config.settings import AdapterSettings, narrow
 from segue_training.data.dataset import build_dataset
@@ -17,7 +17,7 @@ from segue_training.loop.softmax import Targets, sampled_cross_entropy, table_cr
 from segue_training.trainers.epic.adapter_loss import item_loss
 from segue_training.trainers.epic.targets import mask_states
 from segue_training.trainers.isdsrec.items import hiding_chances
-from segue_training.trainers.isdsrec.objective import Objective
+from segue_training.trainers.isdsrec.published.objective import PublishedObjective
 from segue_training.trainers.isdsrec.scales import fit_scales
 from tiny import ring_log, tiny_settings
 
@@ -66,11 +66,11 @@ def test_joint_loss_adds_the_mean_squared_noise_error_over_real_events(tmp_path)
         semantic_dim=0,
         step=1,
     )
-    network = Isdsrec(trained).requires_grad_(False)
+    network = PublishedIsdsrec(trained).requires_grad_(False)
     network.items.ids.weight.zero_()  # Every item scores 0, and the predicted noise is always 3.
     network.denoiser.head.weight.zero_()
     network.denoiser.head.bias.fill_(3)
-    objective = Objective(network, data, np.zeros((30, 0), "f4"), settings, scales)
+    objective = PublishedObjective(network, data, np.zeros((30, 0), "f4"), settings, trained)
     batch = data.examples[:20]
     loss = objective.loss(batch, [batch.windows(12)], np.random.default_rng(0))
     assert loss.item() == pytest.approx(math.log(30) + 0.1 * 3**2)

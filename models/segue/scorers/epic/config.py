@@ -11,16 +11,11 @@ Mode = Literal["inline", "post_hoc", "backbone"]
 
 
 class BackboneConfig(FrozenModel):
-    form: Literal["user_vector", "cached", "bidirectional"] = Field(
-        "user_vector",
-        description="Read ISDSRec's user vector, encode a history once, or encode it again with "
-        "every state as published.",
-    )
+    form: Literal["user_vector", "bidirectional", "cached"] = "user_vector"
     dim: int = Field(64, ge=4, le=4096, description="Width of each position's state.")
     layers: int = Field(1, ge=1, le=48, description="Layers.")
     heads: int = Field(4, ge=1, description="Attention heads.")
     feed_forward: int = Field(256, ge=1, le=16384, description="SwiGLU width.")
-    dropout: float = Field(0.1, ge=0, lt=1, description="Dropout.")
     max_length: int = Field(20, ge=1, le=1024, description="Newest events that the model reads.")
     temperature: float = Field(1.0, gt=0, description="Divides the logits.")
 
@@ -34,15 +29,11 @@ class BackboneConfig(FrozenModel):
 class AdapterConfig(FrozenModel):
     dim: int = Field(32, ge=2, le=4096, description="Width of the item encodings.")
     transition_dim: int = Field(16, ge=1, le=4096, description="Hidden width of f_trans.")
-    gate_dim: int = Field(32, ge=1, le=4096, description="Hidden width of f_g.")
     recent: int = Field(8, ge=1, le=64, description="K, the recent items that it compares with.")
     item_vectors: bool = Field(True, description="Add ISDSRec's item vector to Eq. 11.")
     transition: bool = Field(True, description="False removes the transition field.")
     transition_start: float = Field(0.5, description="γ_T's starting value.")
-    temperature: float = Field(0.1, gt=0, description="κ, the posterior's temperature.")
-    history_temperature: float = Field(0.25, gt=0, description="τ_H, the attention's temperature.")
     feedback: float = Field(1.0, ge=0, description="λ_F, the largest size of the gate.")
-    clip: float = Field(8, gt=0, description="c, the largest size of the residual.")
 
 
 class DecoderConfig(FrozenModel):
@@ -72,6 +63,14 @@ class TrainedEpic(FrozenModel):
     """At each position."""
     resolve: int
     vector_dim: int
+    gate_dim: int = 32
+    """The hidden width of f_g. This and the rest are no settings, but weights depend on them."""
+    temperature: float = 0.1
+    """κ, the posterior's temperature."""
+    history_temperature: float = 0.25
+    """τ_H, the attention's temperature."""
+    clip: float = 8
+    """c, the largest size of the residual."""
 
     @property
     def reads_users(self) -> bool:

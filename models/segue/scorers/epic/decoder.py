@@ -68,7 +68,7 @@ class Histories(NamedTuple):
     """ISDSRec's vectors, for a backbone that reads them."""
 
 
-class Tables(NamedTuple):
+class ItemTables(NamedTuple):
     """A row for each item."""
 
     vectors: Floats
@@ -78,7 +78,7 @@ class Tables(NamedTuple):
 
 class Decoder:
     def __init__(
-        self, trained: TrainedEpic, sets: FeasibleSets, tables: Tables, graphs: Graphs
+        self, trained: TrainedEpic, sets: FeasibleSets, tables: ItemTables, graphs: Graphs
     ) -> None:
         self._trained, self._config = trained, trained.decoder
         self.sets, self._top_candidates = sets, TopCandidates(sets.sids, sets.codes)

@@ -7,11 +7,18 @@ from torch import Tensor, nn
 from segue.bundle.opening import Version
 from segue.kernels.definitions import POSITIONS
 from segue.runtimes.modules import TorchGraph
-from segue.scorers.epic.adapter import Adapter
-from segue.scorers.epic.backbone import FORMS, UserVectorBackbone
+from segue.scorers.epic.cached import CachedBackbone
 from segue.scorers.epic.config import TrainedEpic
+from segue.scorers.epic.network import Adapter, Backbone
+from segue.scorers.epic.published.backbone import PublishedBackbone
 
 WEIGHTS = "epic/weights.safetensors"
+
+FORMS: dict[str, type[Backbone | PublishedBackbone | CachedBackbone]] = {
+    "user_vector": Backbone,
+    "bidirectional": PublishedBackbone,
+    "cached": CachedBackbone,
+}
 
 Shape = tuple[str | int, ...]
 """A name is an axis whose size varies."""
@@ -31,7 +38,7 @@ class Epic(nn.Module):
         return self.adapter.tuples(self.backbone.codes(sids), vectors)
 
     def encode(self, *history: Tensor) -> tuple[Tensor]:
-        assert not isinstance(self.backbone, UserVectorBackbone)
+        assert not isinstance(self.backbone, Backbone)
         return (self.backbone.encode(*history),)
 
     def propose(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
@@ -64,10 +71,6 @@ def graphs(network: Epic) -> dict[str, TorchGraph]:
     limits = {"length": longest, "recent": min(recent, longest)}
     # An axis that can only ever be 1 long does not vary.
     length, seen = (name if limit > 1 else 1 for name, limit in limits.items())
-    beam, most = trained.decoder.beam, trained.decoder.support
-    padded = {name: [limit] for name, limit in limits.items()}
-    padded |= {"batch": [1, 8, 32], "beams": [1, beam], "candidates": [most, beam * most]}
-    padded["support"] = [most]
     history, beams = ("batch", length), ("batch", "beams")
     support = (*beams, "support")
     cached = trained.backbone.form == "cached"
@@ -80,7 +83,7 @@ def graphs(network: Epic) -> dict[str, TorchGraph]:
         }
         axes = {key: _varying(shape) for key, (_, shape) in inputs.items()}
         varying = {key: _varying(shape) for key, shape in outputs.items()}
-        return TorchGraph(Method(network, name), example, axes, varying, padded)
+        return TorchGraph(Method(network, name), example, axes, varying)
 
     encode: Inputs = {
         "vectors": ("f4", (*history, trained.vector_dim)),

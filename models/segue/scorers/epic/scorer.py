@@ -11,7 +11,7 @@ from segue.kernels.semantic_ids import all_masked_scores
 from segue.runtimes import Runtime
 from segue.scorers.batch import Batch
 from segue.scorers.epic.config import Mode, TrainedEpic
-from segue.scorers.epic.decoder import Decoder, Graphs, Histories, Search, Tables
+from segue.scorers.epic.decoder import Decoder, Graphs, Histories, ItemTables, Search
 from segue.scorers.epic.explain import explain
 from segue.scorers.epic.feasible import FeasibleSets
 from segue.scorers.isdsrec import scorer as isdsrec
@@ -87,7 +87,7 @@ def scorers(version: Version, runtime: Runtime, others: Mapping[str, Scorer]) ->
     sets = FeasibleSets(version.table(SIDS), trained.codes)
     network, batch = isdsrec.find(others), batch_size(runtime.device)
     vectors = network.table if trained.reads_users else version.table(VECTORS)
-    tables = Tables(vectors, version.table(TUPLES))
+    tables = ItemTables(vectors, version.table(TUPLES))
     decoder = Decoder(trained, sets, tables, graphs)
     return {
         mode: EpicScorer(trained, decoder, network.encode, mode, batch) for mode in get_args(Mode)

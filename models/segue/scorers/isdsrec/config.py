@@ -23,16 +23,13 @@ class IsdsrecConfig(FrozenModel):
     positions: Literal["newest", "oldest"] = Field(
         "newest", description="The event that positions count from, in the bidirectional form."
     )
-    init_std: float = Field(0.02, gt=0, description="Starting scale of the embeddings.")
     semantic_gain: float = Field(0.15, gt=0, description="Starting gain of Eq. 4's LayerNorm.")
     time_unit: float | None = Field(
         None, gt=0, description="Seconds in a unit of time. Unset: the log's median gap, to a day."
     )
     log_mean_gap: bool = Field(True, description="Take the logarithm of Eq. 31's mean gap.")
     steps: int = Field(100, ge=2, le=1000, description="T, the number of diffusion steps.")
-    beta_start: float = Field(1e-4, gt=0, lt=1, description="The first base noise rate.")
     beta_end: float = Field(8e-3, gt=0, lt=1, description="The last base noise rate.")
-    beta_cap: float = Field(0.05, gt=0, lt=1, description="β_up, the cap on any noise rate.")
     recency_decay: float = Field(0.8, ge=0, description="γ, the decay of the recency prior.")
     noise_modulation: float = Field(
         3.0, ge=0, description="λ_noise, the extra noise on old events. 0 is uniform noise."
@@ -89,3 +86,11 @@ class TrainedIsdsrec(FrozenModel):
     """Whether events at one time, such as an invoice's lines, were learned as a set."""
     by_day: bool = False
     """Whether a visit is a day."""
+    beta_start: float = 1e-4
+    """The first base noise rate. Like the next, it is no setting, but the weights depend on it."""
+    beta_cap: float = 0.05
+    """β_up, the cap on any noise rate."""
+
+    @property
+    def is_published(self) -> bool:
+        return self.settings.form == "bidirectional"

@@ -1,4 +1,4 @@
-"""What the causal form reads of a history, and how it is told the question.
+"""What the network reads of a history, and how it is told the question.
 
 Training and serving share these rules. Time reaches the network only as pauses between events.
 """

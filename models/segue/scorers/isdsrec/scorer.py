@@ -7,49 +7,20 @@ import numpy as np
 
 from segue.arrays import Floats, Ints
 from segue.bundle.opening import Version
-from segue.data.history import similar_lengths
 from segue.runtimes import Graph, Runtime
 from segue.scorers.batch import Batch
 from segue.scorers.isdsrec import events
 from segue.scorers.isdsrec.config import TrainedIsdsrec
-from segue.scorers.isdsrec.features import features
-from segue.scorers.isdsrec.schedule import Schedule
+from segue.scorers.isdsrec.encoded import Encoded
+from segue.scorers.isdsrec.published.encoding import encode_published, graph_name
 from segue.search.device_index import DeviceIndex
 from segue.search.exact_index import Index
 from segue.search.lists import Lists
 from segue.search.query import Explanation, Modes, Query, Ranked, Scorer
 
 TABLE = "isdsrec/items"
-CAUSAL_GRAPH = "isdsrec/user"
-"""Serves both modes. The bidirectional form has a graph for each, named after the mode."""
-
-
-class Encoded(NamedTuple):
-    """One call of the graph. What has a value for each event is [rows, length], newest first."""
-
-    rows: Ints
-    items: Ints
-    present: Ints
-    """0 for padding."""
-    users: Floats
-    attention: Floats
-    gate: Floats
-    retention: Floats
-
-    def explanations(self, batch: Batch) -> dict[int, Explanation]:
-        rows = enumerate(self.rows.tolist())
-        return {row: self._explain(at) for at, row in rows if batch.queries[row].explain}
-
-    def _explain(self, row: int) -> Explanation:
-        history = [
-            {
-                "item": int(self.items[row, event]),
-                "attention": float(self.attention[row, event]),
-                "retained_signal": float(self.retention[row, event]),
-            }
-            for event in self.present[row].nonzero()[0][::-1]
-        ]
-        return {"long_term_gate": float(self.gate[row, 0]), "history": history}
+GRAPH = "isdsrec/user"
+"""Serves both modes."""
 
 
 class Found(NamedTuple):
@@ -71,11 +42,9 @@ class IsdsrecScorer:
         index: Index,
         on_device: DeviceIndex | None = None,
     ) -> None:
-        """`on_device` is the causal form's graph and the search as one call."""
+        """`on_device` is the graph and the search as one call."""
         self._trained, self._step = trained, step
         self._graph, self._index, self._on_device = graph, index, on_device
-        self._schedule = Schedule(trained.settings)
-        self._run = self._causal if trained.settings.form == "causal" else self._bidirectional
         self.table = table
 
     def rank(self, queries: Sequence[Query]) -> list[Ranked]:
@@ -105,23 +74,13 @@ class IsdsrecScorer:
             explanations |= group.explanations(batch)
         return users, explanations
 
-    def _causal(self, batch: Batch) -> Iterator[Encoded]:
+    def _run(self, batch: Batch) -> Iterator[Encoded]:
+        if self._trained.is_published:
+            yield from encode_published(batch, self._trained, self._step, self.table, self._graph)
+            return
         for rows, items, inputs in events.read(batch, self._trained, self._on_device is None):
             outputs = self._graph(items, *inputs, self._steps(len(rows)))
             yield Encoded(rows, items, inputs.windows, *outputs)
-
-    def _bidirectional(self, batch: Batch) -> Iterator[Encoded]:
-        config = self._trained.settings
-        timeline, starts, ends = batch.sequences.timeline()
-        for rows in similar_lengths(np.minimum(ends - starts, config.max_length)):
-            windows = timeline.windows(starts[rows], ends[rows], config.max_length)
-            inputs = features(windows, config, self._trained.scales)
-            steps = np.full(len(rows), self._step)
-            retention = self._schedule.retention(inputs.prior, steps)
-            diffusion = (retention, steps) if self._step else ()
-            users, attention, gate = self._graph(self.table[windows.items], *inputs, *diffusion)
-            present = windows.mask.view(np.uint8)
-            yield Encoded(rows, windows.items, present, users, attention, gate, retention)
 
     def _steps(self, rows: int) -> Ints:
         return np.array([[self._step]] * rows)
@@ -131,11 +90,11 @@ def scorers(version: Version, runtime: Runtime, others: Mapping[str, Scorer]) ->
     trained = TrainedIsdsrec.model_validate(version.manifest.models["isdsrec"].config)
     table, index = version.table(TABLE), runtime.index(TABLE)
     steps = {"clean": 0, "one_pass": trained.step}
-    if trained.settings.form == "causal":
-        graphs = dict.fromkeys(steps, runtime.graph(CAUSAL_GRAPH, TABLE))
-        on_device = runtime.searching(CAUSAL_GRAPH, TABLE)
+    if trained.is_published:
+        graphs, on_device = {mode: runtime.graph(graph_name(mode)) for mode in steps}, None
     else:
-        graphs, on_device = {mode: runtime.graph(f"isdsrec/{mode}") for mode in steps}, None
+        graphs = dict.fromkeys(steps, runtime.graph(GRAPH, TABLE))
+        on_device = runtime.searching(GRAPH, TABLE)
     return {
         mode: IsdsrecScorer(trained, step, table, graphs[mode], index, on_device)
         for mode, step in steps.items()

@@ -24,11 +24,12 @@ def build():
             backbone=BackboneConfig(
                 form=form, dim=8, layers=2, heads=2, feed_forward=8, max_length=5
             ),
-            adapter=AdapterConfig(dim=6, transition_dim=5, gate_dim=4, recent=3, feedback=0.25),
+            adapter=AdapterConfig(dim=6, transition_dim=5, recent=3, feedback=0.25),
             decoder=DecoderConfig(**{"prior_weight": 0.35} | decoder),
             codes=CODES,
             resolve=resolve,
             vector_dim=7,
+            gate_dim=4,
         )
         built = Epic(trained).eval().requires_grad_(False)
         for parameter in () if fresh else built.parameters():

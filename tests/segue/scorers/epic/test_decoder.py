@@ -6,7 +6,7 @@ import torch
 
 from segue.data.history import History, Timeline
 from segue.kernels.definitions import MASK
-from segue.scorers.epic.decoder import Decoder, Graphs, Histories, Tables
+from segue.scorers.epic.decoder import Decoder, Graphs, Histories, ItemTables
 from segue.scorers.epic.feasible import FeasibleSets
 from segue.scorers.epic.graphs import graphs
 from segue.scorers.epic.scorer import EpicScorer
@@ -25,7 +25,7 @@ def query(k=40, excluded=()):
 def decoder(network, sids, **replaced):
     calls = Graphs.load(network.trained, graphs(network).get)._replace(**replaced)
     tuples = network.tuples(torch.tensor(sids), torch.tensor(VECTORS[: len(sids)])).numpy()
-    return Decoder(network.trained, FeasibleSets(sids, 4), Tables(VECTORS, tuples), calls)
+    return Decoder(network.trained, FeasibleSets(sids, 4), ItemTables(VECTORS, tuples), calls)
 
 
 def scorer(network, decoder, mode, batch):

@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional as F
 
 from segue.kernels.definitions import MASK
-from segue.scorers.epic.adapter import marginals
+from segue.scorers.epic.network import marginals
 from segue.scorers.layers import mask_bias
 
 STATE = torch.tensor([[[MASK, 2, MASK, MASK]]])

@@ -9,15 +9,15 @@ from torch.nn import functional as F
 
 from segue.data.history import History, Timeline
 from segue.scorers.isdsrec.config import IsdsrecConfig, TimeScales, TrainedIsdsrec
-from segue.scorers.isdsrec.features import features
 from segue.scorers.isdsrec.graphs import graphs
-from segue.scorers.isdsrec.network import Isdsrec, diffuse, recover
-from segue.scorers.isdsrec.schedule import Schedule
+from segue.scorers.isdsrec.network import diffuse, recover
+from segue.scorers.isdsrec.published.inputs import Schedule, features
+from segue.scorers.isdsrec.published.network import PublishedIsdsrec
 
 DAY = 86_400
 CONFIG = IsdsrecConfig(
-    dim=8, heads=2, feed_forward=12, max_length=4, positions="oldest", log_mean_gap=False,
-    inference_noise=True, noise_modulation=4, beta_end=0.02,
+    form="bidirectional", dim=8, heads=2, feed_forward=12, max_length=4, positions="oldest",
+    log_mean_gap=False, inference_noise=True, noise_modulation=4, beta_end=0.02,
 )  # fmt: skip
 SCALES = TimeScales(
     timed=True, unit=DAY, gap_mean=1.1, gap_std=1.7, recency_std=2.2,
@@ -25,15 +25,15 @@ SCALES = TimeScales(
 )  # fmt: skip
 DAYS = [[3], [0, 0, 0], [0, 2, 2.5, 90], [0, 40, 41, 41, 200, 201.25]]
 STEP = 90
+TRAINED = TrainedIsdsrec(
+    settings=CONFIG, scales=SCALES, trained_items=6, event_types=0, semantic_dim=5, step=STEP
+)
 
 
 @pytest.fixture(scope="module")
 def network():
     torch.manual_seed(0)
-    trained = TrainedIsdsrec(
-        settings=CONFIG, scales=SCALES, trained_items=6, event_types=0, semantic_dim=5, step=STEP
-    )
-    network = Isdsrec(trained).eval().requires_grad_(False)
+    network = PublishedIsdsrec(TRAINED).eval().requires_grad_(False)
     for parameter in network.parameters():
         parameter.normal_(std=0.4)
     return network
@@ -135,7 +135,7 @@ def test_user_vectors_equal_the_papers_equations(network, mode, step):
 
     windows, inputs = inputs_for(DAYS)
     steps = np.full(len(DAYS), step)
-    diffusion = (Schedule(CONFIG).retention(inputs.prior, steps), steps) if step else ()
+    diffusion = (Schedule(TRAINED).retention(inputs.prior, steps), steps) if step else ()
     users, _, _ = graphs(network)[f"isdsrec/{mode}"](
         table.numpy()[windows.items], *inputs, *diffusion
     )
@@ -147,12 +147,12 @@ def test_user_vectors_equal_the_papers_equations(network, mode, step):
 def test_each_example_has_its_own_step():
     prior, steps = np.array([[1, 0.3], [1, 0.1], [1, 0.5]], np.float32), np.array([0, 7, 100])
     expected = [[retention(r, step) for r in row] for row, step in zip(prior, steps, strict=True)]
-    np.testing.assert_allclose(Schedule(CONFIG).retention(prior, steps), expected, rtol=1e-4)
+    np.testing.assert_allclose(Schedule(TRAINED).retention(prior, steps), expected, rtol=1e-4)
 
 
 def test_older_events_keep_less_signal():
     _, inputs = inputs_for([[0, 30, 59, 60]])
-    [newest_first] = Schedule(CONFIG).retention(inputs.prior, np.array([40]))
+    [newest_first] = Schedule(TRAINED).retention(inputs.prior, np.array([40]))
     assert (np.diff(newest_first) < 0).tolist() == [True] * 3
 
 

@@ -18,11 +18,16 @@ from segue_training.config.settings import AdapterSettings
 from segue_training.loop.fit import ROUND, Plan
 from segue_training.trainers.epic.targets import mask_states
 from segue_training.trainers.epic.training_data import (
-    Batch,
+    HistoryGroups,
     TrainingData,
     negative_log_likelihood,
     token_loss,
 )
+
+ITEM_WEIGHT = 0.05
+"""β, the weight of the item loss."""
+KERNEL_WEIGHT, KERNEL_TEMPERATURE = 0.05, 0.1
+"""η and τ_S, which spread the item loss over items with similar semantic IDs."""
 
 
 def adapter_losses(
@@ -32,7 +37,7 @@ def adapter_losses(
 
 
 def _batch_loss(
-    network: Epic, data: TrainingData, batch: Batch, rng: np.random.Generator
+    network: Epic, data: TrainingData, batch: HistoryGroups, rng: np.random.Generator
 ) -> Tensor:
     """Eq. 21. Each example is one state of one beam."""
     settings, most = data.settings.adapter, data.settings.decoder.support
@@ -73,7 +78,7 @@ def _batch_loss(
         on_items = item_loss(log_posterior, in_support, sids, right, state, is_whole, settings)
         losses.append((token_loss(negative_log_likelihood(guided, right), state), *on_items))
     tokens, total, count = (torch.stack(parts).sum() for parts in zip(*losses, strict=True))
-    return tokens / len(rows) + settings.item_weight * total / count.clamp(min=1)
+    return tokens / len(rows) + ITEM_WEIGHT * total / count.clamp(min=1)
 
 
 def item_loss(
@@ -95,18 +100,18 @@ def item_loss(
     counts = is_target.any(-1)
     if settings.frontier:
         counts = counts & is_whole & (in_support.sum(-1) >= 2)
-    kernel = (-distance / settings.kernel_temperature + mask_bias(in_support)).softmax(-1)
-    smoothing = settings.kernel_weight * (state == MASK).float().mean(-1, keepdim=True)
+    kernel = (-distance / KERNEL_TEMPERATURE + mask_bias(in_support)).softmax(-1)
+    smoothing = KERNEL_WEIGHT * (state == MASK).float().mean(-1, keepdim=True)
     losses = -((is_target + smoothing * kernel) * log_posterior).sum(-1)
     return (losses * counts).sum(), counts.sum()
 
 
 @torch.no_grad()
 def _propose(
-    network: Epic, data: TrainingData, batch: Batch, states: Tensor
+    network: Epic, data: TrainingData, batch: HistoryGroups, states: Tensor
 ) -> tuple[Tensor, Tensor]:
     groups = zip(batch, states.split([len(rows) for rows, _ in batch]), strict=True)
-    proposals = [data.propose(network.backbone, *group, own) for group, own in groups]
+    proposals = [data.propose(network, *group, own) for group, own in groups]
     hidden, logits = zip(*proposals, strict=True)
     return torch.cat(hidden), torch.cat(logits)
 

@@ -9,13 +9,13 @@ from torch import Tensor
 from segue.arrays import Ints
 from segue.data.history import Windows
 from segue.kernels.definitions import MASK
-from segue.scorers.epic.backbone import BidirectionalBackbone
 from segue.scorers.epic.graphs import Epic
+from segue.scorers.epic.published.backbone import PublishedBackbone
 from segue_training.loop.fit import Plan
+from segue_training.trainers.epic.published.history_loss import HISTORY_WEIGHT, history_loss
 from segue_training.trainers.epic.targets import mask_states
 from segue_training.trainers.epic.training_data import (
     TrainingData,
-    negative_log_likelihood,
     token_loss,
 )
 
@@ -40,7 +40,7 @@ def _group_loss(
     weights = soft_targets.weights(rows, settings.distillation)
     drawn = data.sets.sids[soft_targets.draw(rows, weights, settings.states, rng)]
     states = tensor(mask_states(drawn, network.trained.resolve, rng))
-    _, logits = data.propose(network.backbone, rows, windows, states)
+    _, logits = data.propose(network, rows, windows, states)
 
     sids = data.sids[tensor(soft_targets.items[rows])][:, None]  # [rows, 1, items, 4]
     masked = (states == MASK)[:, :, None]
@@ -50,23 +50,7 @@ def _group_loss(
     loss = token_loss(
         -(logits.log_softmax(-1).gather(-1, codes) * shares[:, :, None]).sum(-1), states
     )
-    if isinstance(network.backbone, BidirectionalBackbone):
-        history_loss = _history_loss(network.backbone, data, windows, drawn, rng)
-        loss = loss + settings.history_weight * len(rows) * history_loss
+    if isinstance(network.backbone, PublishedBackbone):
+        on_history = history_loss(network.backbone, data, windows, drawn, rng)
+        loss = loss + HISTORY_WEIGHT * len(rows) * on_history
     return loss
-
-
-def _history_loss(
-    backbone: BidirectionalBackbone,
-    data: TrainingData,
-    windows: Windows,
-    targets: Ints,
-    rng: np.random.Generator,
-) -> Tensor:
-    """The published second pass, which masks the history's codes and shows the target's."""
-    sids, tensor = data.sets.sids[windows.items].astype(np.int64), data.tensor
-    hides = (rng.random(sids.shape) < rng.random((len(sids), 1, 1))) & windows.mask[..., None]
-    memory = backbone.codes(tensor(np.where(hides, MASK, sids))).flatten(2)
-    hidden = backbone.read(memory, tensor(windows.mask), tensor(targets[:, :1]).long())
-    code_losses = negative_log_likelihood(backbone.logits(hidden[:, 0, 1:]), tensor(sids))
-    return (code_losses * tensor(hides)).sum() / max(1, hides.sum())

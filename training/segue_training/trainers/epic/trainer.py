@@ -14,9 +14,8 @@ from segue.bundle.manifest import Epoch, ModelEntry
 from segue.bundle.opening import SEMANTIC, Version
 from segue.bundle.publishing import Draft
 from segue.kernels.definitions import POSITIONS
-from segue.scorers.epic.backbone import CachedBackbone
 from segue.scorers.epic.config import AdapterConfig, BackboneConfig, Mode, TrainedEpic
-from segue.scorers.epic.decoder import Decoder, Graphs, Tables
+from segue.scorers.epic.decoder import Decoder, Graphs, ItemTables
 from segue.scorers.epic.feasible import FeasibleSets
 from segue.scorers.epic.graphs import WEIGHTS, Epic, graphs, load_network
 from segue.scorers.epic.scorer import SIDS, TUPLES, VECTORS, EpicScorer, batch_size
@@ -29,7 +28,8 @@ from segue_training.loop.run import Run
 from segue_training.trainers import export
 from segue_training.trainers.epic.adapter_loss import adapter_losses
 from segue_training.trainers.epic.backbone_loss import backbone_losses
-from segue_training.trainers.epic.quantiser import Quantiser, fit_quantiser
+from segue_training.trainers.epic.published.vqvae import fit_vqvae
+from segue_training.trainers.epic.quantiser import Quantiser, fit_opq
 from segue_training.trainers.epic.semantic_ids import assign, code_count
 from segue_training.trainers.epic.targets import SoftTargets
 from segue_training.trainers.epic.training_data import TrainingData
@@ -39,7 +39,10 @@ from segue_training.trainers.warm_start import old_rows
 QUANTISER = "epic/quantiser.safetensors"
 ITEM_SECONDS = 3e-4
 """About what an item's semantic ID and its rows of the tables take."""
-CODE_SCALE = 0.1
+MOST_CODES = 256
+"""At each position."""
+MOST_FITTED = 65_536
+"""Items that the quantiser is fitted on."""
 SUPPORT_FILL = 0.75
 """Feasible sets vary in size, so on average they should fill only this much of M."""
 
@@ -54,7 +57,7 @@ def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: D
         quantiser = _load_quantiser(warm, own.sids)
         sids, collisions = _keep_sids(warm, old_rows(data, warm), sources, quantiser)
     else:
-        codes = code_count(count, data.summary.items, own.sids.codes)
+        codes = code_count(count, data.summary.items, MOST_CODES)
         quantiser = _quantiser(sources[:count], codes, own.sids, run.share(0.1))
         sids, collisions = assign(sources, quantiser.distances, np.zeros((0, POSITIONS), np.int16))
     codes = quantiser.codebooks.shape[1]
@@ -66,12 +69,8 @@ def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: D
 
     trained = _configure(own, count, codes, vectors.shape[1])
     torch.manual_seed(run.seed)
-    network = Epic(trained)
-    if warm:
-        network.load_state_dict(load_network(warm).state_dict())
-    else:
-        _start_codes_at_their_items(network, sids[:count], vectors[:count])
-    network.to(run.device)
+    network = _starting_network(trained, warm).to(run.device)
+    trained = network.trained
     teacher = isdsrec.find(serving_scorers(so_far, run))
     if trained.reads_users or own.backbone.distillation or own.adapter.distillation:
         soft_targets = SoftTargets.taught(data, teacher, run.share(0.3))
@@ -84,7 +83,7 @@ def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: D
 
     def validate(validator: Validator, mode: Mode) -> float | None:
         calls = Graphs.load(trained, graphs(network).__getitem__)
-        tables = Tables(
+        tables = ItemTables(
             teacher.table if trained.reads_users else vectors, tuple_table(network, sids, vectors)
         )
         decoder, batch = Decoder(trained, sets, tables, calls), batch_size(run.device.type)
@@ -163,6 +162,16 @@ def _configure(settings: EpicSettings, items: int, codes: int, vector_dim: int) 
     )
 
 
+def _starting_network(trained: TrainedEpic, warm: Version | None) -> Epic:
+    """The live version's, unless its backbone has a form that can no longer be trained."""
+    if warm is None or (live := load_network(warm)).trained.backbone != trained.backbone:
+        return Epic(trained)
+    searching = {"decoder": trained.decoder, "resolve": trained.resolve}
+    network = Epic(live.trained.model_copy(update=searching))
+    network.load_state_dict(live.state_dict())
+    return network
+
+
 def _write_tables(
     network: Epic, sids: Ints, vectors: Floats, settings: Settings, draft: Draft
 ) -> None:
@@ -189,20 +198,15 @@ def _load_quantiser(version: Version, settings: SidSettings) -> Quantiser:
 def _quantiser(sources: Floats, codes: int, settings: SidSettings, run: Run) -> Quantiser:
     if saved := checkpoints.load(run.checkpoints, "epic-sids"):
         return Quantiser.restore(settings.quantiser, saved)
-    quantiser = fit_quantiser(sources, codes, settings, run)
+    torch.manual_seed(run.seed)
+    quantiser = Quantiser(settings.quantiser, sources.shape[1], codes)
+    # k-means needs at least as many points as codes, and gains little from very many.
+    rows = np.random.default_rng(run.seed).permutation(len(sources))
+    sample = sources[np.resize(rows, max(len(rows), codes))[:MOST_FITTED]]
+    if settings.quantiser == "opq":
+        fit_opq(quantiser, sample, run.seed)
+    else:
+        fit_vqvae(quantiser, sample, settings.epochs, run)
+    quantiser.cpu().eval().requires_grad_(False)
     checkpoints.save(run.checkpoints, "epic-sids", quantiser.state_dict())
     return quantiser
-
-
-@torch.no_grad()
-def _start_codes_at_their_items(network: Epic, sids: Ints, vectors: Floats) -> None:
-    """Start each code at the mean of its items, as the cached backbone first reads them."""
-    backbone = network.backbone
-    if not isinstance(backbone, CachedBackbone):
-        return
-    torch.nn.init.orthogonal_(backbone.items.weight, CODE_SCALE)
-    tokens = torch.tensor(sids).long() + network.trained.codes * torch.arange(POSITIONS)
-    read = backbone.items(torch.tensor(vectors))
-    for column in tokens.T:
-        where = column[:, None].expand_as(read)
-        backbone.codes.weight.scatter_reduce_(0, where, read, "mean", include_self=False)

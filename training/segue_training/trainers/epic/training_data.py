@@ -9,15 +9,16 @@ from torch import Tensor
 from segue.arrays import Floats, Ints, rows_of
 from segue.data.history import Windows
 from segue.kernels.definitions import MASK
-from segue.scorers.epic.backbone import Backbone, UserVectorBackbone
 from segue.scorers.epic.feasible import FeasibleSets
+from segue.scorers.epic.graphs import Epic
+from segue.scorers.epic.network import Backbone
 from segue.scorers.epic.top_candidates import TopCandidates
 from segue_training.config.settings import EpicSettings
 from segue_training.loop.fit import Plan
 from segue_training.loop.run import tensors_on
 from segue_training.trainers.epic.targets import SoftTargets
 
-Batch = list[tuple[Ints, Windows]]
+HistoryGroups = list[tuple[Ints, Windows]]
 """Groups of examples of similar length: their rows, and their histories."""
 
 
@@ -43,7 +44,7 @@ class TrainingData:
         self.sids = self.tensor(sets.sids.astype(np.int64))
         self.vectors = torch.tensor(vectors, device=device)
 
-    def batches(self, plan: Plan, rng: np.random.Generator) -> Iterator[Batch]:
+    def batches(self, plan: Plan, rng: np.random.Generator) -> Iterator[HistoryGroups]:
         settings, examples = self.settings, self.soft_targets.examples
         if settings.backbone.form == "user_vector":  # Only the adapter reads the history.
             lengths = np.full(len(examples), settings.adapter.recent)
@@ -57,9 +58,10 @@ class TrainingData:
         return rows_of(self.soft_targets.users, rows)
 
     def propose(
-        self, backbone: Backbone, rows: Ints, windows: Windows, states: Tensor
+        self, network: Epic, rows: Ints, windows: Windows, states: Tensor
     ) -> tuple[Tensor, Tensor]:
-        if isinstance(backbone, UserVectorBackbone):
+        backbone = network.backbone
+        if isinstance(backbone, Backbone):
             return backbone.propose(self.tensor(self.users(rows)), states)
         items, mask = self.tensor(windows.items), self.tensor(windows.mask)
         return backbone.propose(

@@ -1,13 +1,16 @@
-"""Measuring the scales of ISDSRec's time features, on training prefixes alone."""
+"""Measuring the scales of ISDSRec's time features, on training prefixes alone.
+
+Both forms define those features alike, and the published one has them in NumPy.
+"""
 
 import numpy as np
 
 from segue.arrays import Floats
+from segue.kernels.definitions import DAY
 from segue.scorers.isdsrec.config import IsdsrecConfig, TimeScales
-from segue.scorers.isdsrec.features import ages, features
+from segue.scorers.isdsrec.published.inputs import ages, features
 from segue_training.data.examples import Examples
 
-DAY = 86_400
 MOST_PREFIXES = 20_000
 VALIDITY = 3
 """The one behavioural statistic that is a flag, and is left as it is."""

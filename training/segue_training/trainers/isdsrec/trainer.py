@@ -11,7 +11,6 @@ from segue.bundle.opening import SEMANTIC, Version
 from segue.bundle.publishing import Draft
 from segue.scorers import similar
 from segue.scorers.batch import Batch
-from segue.scorers.isdsrec.causal import CausalIsdsrec
 from segue.scorers.isdsrec.config import IsdsrecConfig, TrainedIsdsrec
 from segue.scorers.isdsrec.graphs import (
     WEIGHTS,
@@ -21,6 +20,7 @@ from segue.scorers.isdsrec.graphs import (
     graphs,
     load_network,
 )
+from segue.scorers.isdsrec.network import Isdsrec
 from segue.scorers.isdsrec.scorer import TABLE
 from segue_training.config.settings import Settings, narrow
 from segue_training.data.dataset import Dataset
@@ -29,8 +29,8 @@ from segue_training.loop.fit import fit
 from segue_training.loop.run import Run
 from segue_training.text import semantic
 from segue_training.trainers import export, indexes
-from segue_training.trainers.isdsrec.causal_objective import CausalObjective
 from segue_training.trainers.isdsrec.objective import Objective
+from segue_training.trainers.isdsrec.published.objective import PublishedObjective
 from segue_training.trainers.isdsrec.scales import fit_scales
 from segue_training.trainers.validation import Validator
 from segue_training.trainers.warm_start import old_rows, take_rows
@@ -62,7 +62,8 @@ def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: D
     if run.warm:
         live = TrainedIsdsrec.model_validate(run.warm.manifest.models["isdsrec"].config)
         step = live.step if live.step in steps else trained.step
-        trained = trained.model_copy(update={"scales": live.scales, "step": step})
+        kept = {name: getattr(live, name) for name in ("scales", "beta_start", "beta_cap")}
+        trained = trained.model_copy(update=kept | {"step": step})
     torch.manual_seed(run.seed)
     network = build_network(trained)
     if run.warm:
@@ -72,9 +73,9 @@ def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: D
     can_be_sparse = world_size() == 1 or run.device.type == "cpu"
     network.items.ids.sparse = can_be_sparse and trained.trained_items >= settings.large_catalog
     objective = (
-        CausalObjective(network, data, text, own)
-        if isinstance(network, CausalIsdsrec)
-        else Objective(network, data, text, own, trained.scales)
+        Objective(network, data, text, own)
+        if isinstance(network, Isdsrec)
+        else PublishedObjective(network, data, text, own, trained)
     )
     validator = Validator(data, settings.validation_cases, run)
 
@@ -128,7 +129,7 @@ def _carry_over(network: Network, data: Dataset, live: Version) -> None:
     weights["items.ids.weight"] = take_rows(
         weights["items.ids.weight"], items, old.items.unknown_id
     )
-    key = "types.weight" if isinstance(old, CausalIsdsrec) else "inputs.types.weight"
+    key = "types.weight" if isinstance(old, Isdsrec) else "inputs.types.weight"
     if (types := weights.pop(key, None)) is not None and data.event_types:
         rows = [0, *(known.index(name) + 1 if name in known else 0 for name in data.event_types)]
         weights[key] = types[rows]

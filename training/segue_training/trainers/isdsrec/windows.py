@@ -24,7 +24,7 @@ HALF_LIFE = 0.12
 """A target's extra weight halves with each such share of the log's events that is newer."""
 
 
-class Batch(NamedTuple):
+class TrainingBatch(NamedTuple):
     items: Ints
     """[rows, length], newest first."""
     inputs: Inputs
@@ -82,7 +82,7 @@ class TrainingWindows:
         self._freshness = _freshness(times, settings.oldest_weight if timed else None)
         self.events_per_epoch = len(self._epoch(np.random.default_rng(0)).positions)
 
-    def batches(self, steps: int, rows: int, rng: np.random.Generator) -> Iterator[Batch]:
+    def batches(self, steps: int, rows: int, rng: np.random.Generator) -> Iterator[TrainingBatch]:
         """One epoch, as `steps` batches of `rows` rows."""
         epoch, length = self._epoch(rng), self._settings.max_length
         order = rng.permutation(math.ceil(len(epoch.positions) / length))
@@ -131,7 +131,7 @@ class TrainingWindows:
         chosen = chosen[ranges((counts.cumsum() - counts)[order], counts[order])]
         return positions[chosen], chances[stretch_of[chosen]]
 
-    def _batch(self, epoch: _Epoch, slots: Ints, rng: np.random.Generator) -> Batch:
+    def _batch(self, epoch: _Epoch, slots: Ints, rng: np.random.Generator) -> TrainingBatch:
         """slots: [rows, length], places in the epoch's order of events."""
         present = slots < len(epoch.positions)
         slots = slots * present
@@ -161,7 +161,7 @@ class TrainingWindows:
         seen = owners(earlier) + 1, epoch.events.items[ranges(oldest - earlier, earlier)]
         types, questions = (types * ~no_types).astype(np.int64), questions.astype(np.int64)
         inputs = Inputs(types, pauses, windows, questions, waits)
-        return Batch(items, inputs, weights, answers, seen)
+        return TrainingBatch(items, inputs, weights, answers, seen)
 
 
 def _freshness(times: Floats, oldest_weight: float | None) -> Floats:

@@ -1,7 +1,5 @@
-"""The item-level adapter (EPIC, Eq. 10–17 and 22–25).
-
-A request's candidates are listed once, and each beam's support points into that list. So φ(i, r)
-is computed once for all of its beams, and padding a support costs almost nothing.
+"""EPIC as it is served. At each step of the search, the backbone proposes codes for the open
+positions of the next item's semantic ID, and the adapter corrects them from the items that fit.
 """
 
 import math
@@ -13,9 +11,62 @@ from torch.nn import functional as F
 
 from segue.kernels.definitions import MASK, POSITIONS
 from segue.scorers.epic.config import AdapterConfig, TrainedEpic
-from segue.scorers.layers import mask_bias
+from segue.scorers.layers import mask_bias, split_last
 
 EPSILON = 1e-12
+
+
+class Codes(nn.Module):
+    """One vocabulary for the codes of all positions, and for MASK."""
+
+    def __init__(self, codes: int, dim: int, special: int) -> None:
+        super().__init__()
+        self.codes = codes
+        self.weight = nn.Parameter(torch.randn(POSITIONS * codes + special, dim) * 0.02)
+
+    def forward(self, state: Tensor) -> Tensor:
+        """[..., 4] to [..., 4, dim]."""
+        return F.embedding(self.tokens(state), self.weight)
+
+    def tokens(self, state: Tensor) -> Tensor:
+        tokens = state + self.codes * torch.arange(POSITIONS, device=state.device)
+        return torch.where(state == MASK, POSITIONS * self.codes, tokens)
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        """[..., 4, dim] to [..., 4, codes]: each position scores its own codes."""
+        by_position = self.weight[: POSITIONS * self.codes].view(POSITIONS, self.codes, -1)
+        rows = hidden.flatten(0, -3).transpose(0, 1) @ by_position.transpose(1, 2)
+        return rows.transpose(0, 1).reshape(*hidden.shape[:-1], self.codes).float()
+
+
+class Backbone(nn.Module):
+    """Predicts masked codes (Eq. 3–5). ISDSRec has read the history, so it needs no attention.
+
+    A state is one vector, of its four positions side by side, which SwiGLU layers mix.
+    """
+
+    def __init__(self, trained: TrainedEpic) -> None:
+        super().__init__()
+        self.config = config = trained.backbone
+        width, inner = POSITIONS * config.dim, config.feed_forward
+        self.codes = Codes(trained.codes, config.dim, special=1)
+        self.state = nn.Embedding(POSITIONS * trained.codes + 1, config.dim)
+        self.user = nn.Linear(trained.vector_dim, width)
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(config.layers))
+        self.ups = nn.ModuleList(nn.Linear(width, 2 * inner) for _ in range(config.layers))
+        self.downs = nn.ModuleList(nn.Linear(inner, width) for _ in range(config.layers))
+
+    def propose(self, users: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """users: [batch, vector_dim]. state: [batch, beams, 4].
+
+        Returns the hidden states [batch, beams, 4, dim], and the logits [batch, beams, 4, codes].
+        """
+        states = self.user(users)[:, None] + self.state(self.codes.tokens(state)).flatten(2)
+        for norm, up, down in zip(self.norms, self.ups, self.downs, strict=True):
+            gate, value = up(norm(states)).split(self.config.feed_forward, -1)
+            states = states + down(F.silu(gate) * value)
+        hidden = split_last(states.float(), POSITIONS)
+        return hidden, self.codes.logits(hidden) / self.config.temperature
 
 
 def _mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
@@ -62,9 +113,16 @@ class Guidance(NamedTuple):
 
 
 class Adapter(nn.Module):
+    """Scores the items that a beam can still become, and guides its codes (Eq. 12–17, 22–25).
+
+    A request's candidates are listed once, and each beam's support points into that list. So
+    φ(i, r) is computed once for all of its beams, and padding a support costs almost nothing.
+    """
+
     def __init__(self, trained: TrainedEpic) -> None:
         super().__init__()
         self.config = config = trained.adapter
+        self.trained = trained
         hidden_dim = trained.backbone.dim
         self.tuples = TupleEncoder(config, hidden_dim, trained.vector_dim)
         self.query = _mlp(hidden_dim, config.dim, config.dim)
@@ -73,8 +131,8 @@ class Adapter(nn.Module):
         self.recency_bias = nn.Parameter(torch.zeros(config.recent))
         self.transition = _mlp(2 * config.dim, config.transition_dim, 1)
         self.transition_scale = nn.Parameter(torch.tensor(config.transition_start))
-        self.gate_hidden = nn.Linear(hidden_dim + 5, config.gate_dim)
-        self.gate_output = nn.Linear(config.gate_dim, 1)
+        self.gate_hidden = nn.Linear(hidden_dim + 5, trained.gate_dim)
+        self.gate_output = nn.Linear(trained.gate_dim, 1)
         nn.init.zeros_(self.gate_output.weight)
         nn.init.zeros_(self.gate_output.bias)
 
@@ -115,7 +173,7 @@ class Adapter(nn.Module):
         item_marginals = marginals(posterior, support_sids, logits)
         residual = safe_log(item_marginals) - safe_log(tokens)
         gate = self.gate(hidden, tokens, state, posterior, support_mask, ambiguity)
-        guided = logits + gate[..., None] * residual.clamp(-self.config.clip, self.config.clip)
+        guided = logits + gate[..., None] * residual.clamp(-self.trained.clip, self.trained.clip)
         return Guidance(log_posterior, guided, gate, attention)
 
     def energy(
@@ -132,21 +190,19 @@ class Adapter(nn.Module):
         ISDSRec's `scores` take the place of the query's product with each item, which would
         otherwise have to learn the same again.
         """
-        config = self.config
         query = self.query(hidden.mean(2)) + self.history_scale.tanh() * summary[:, None]
         query = F.normalize(query.float(), dim=-1)
         bias = self.recency_bias[: recent.shape[1]] + mask_bias(recent_mask)[:, None]
-        attention = (query @ recent.transpose(-1, -2) / config.history_temperature + bias).softmax(
-            -1
-        )
+        similarities = query @ recent.transpose(-1, -2)
+        attention = (similarities / self.trained.history_temperature + bias).softmax(-1)
         if scores is None:
             energy = (query @ items.transpose(-1, -2)).float()
         else:
-            energy = (scores * config.temperature)[:, None].expand(-1, query.shape[1], -1)
-        if config.transition:
+            energy = (scores * self.trained.temperature)[:, None].expand(-1, query.shape[1], -1)
+        if self.config.transition:
             field = attention @ self.transitions(items, recent).transpose(-1, -2)
             energy = energy + self.transition_scale.tanh() * field
-        return energy / config.temperature, attention
+        return energy / self.trained.temperature, attention
 
     def transitions(self, items: Tensor, recent: Tensor) -> Tensor:
         """φ(i, r) of Eq. 14, [batch, n, K]: `self.transition` of `[z_i ⊙ z_r; |z_i − z_r|]`.

@@ -1,4 +1,7 @@
-"""The bidirectional form's time features (ISDSRec, Eq. 7–8, 11–12, 14–15 and 31–32)."""
+"""What the published network reads of a history: time features, and a noise schedule.
+
+These are ISDSRec's Eq. 7–8, 11–12, 14–19 and 31–32.
+"""
 
 from typing import NamedTuple
 
@@ -6,7 +9,7 @@ import numpy as np
 
 from segue.arrays import Bools, Floats, Ints
 from segue.data.history import Windows
-from segue.scorers.isdsrec.config import IsdsrecConfig, TimeScales
+from segue.scorers.isdsrec.config import IsdsrecConfig, TimeScales, TrainedIsdsrec
 
 EPSILON = 1e-8
 OBSERVED, BOUNDARY, UNTIMED = range(3)
@@ -75,3 +78,24 @@ def features(windows: Windows, config: IsdsrecConfig, scales: TimeScales) -> Fea
         mask=mask,
         behaviour=((behaviour - scales.behaviour_mean) / scales.behaviour_std).astype("f4", "C"),
     )
+
+
+class Schedule:
+    """A noise schedule for each event: the older it is, the faster it loses its signal."""
+
+    def __init__(self, trained: TrainedIsdsrec) -> None:
+        config = trained.settings
+        self._config, self._cap = config, trained.beta_cap
+        self._betas = np.linspace(trained.beta_start, config.beta_end, config.steps, dtype="f4")
+
+    def retention(self, prior: Floats, steps: Ints) -> Floats:
+        """The share of each event's variance that is still signal (ISDSRec, Eq. 16–19).
+
+        prior: [batch, length]. steps: [batch], from 0 to T. Returns [batch, length].
+        """
+        last = steps.max()
+        betas = self._betas[:last, None]
+        if len(steps) > 1:
+            betas = betas * (np.arange(last)[:, None] < steps)
+        rates = betas[:, :, None] * (1 + self._config.noise_modulation * (1 - prior))
+        return (1 - np.minimum(rates, self._cap)).prod(axis=0)

@@ -1,0 +1,1 @@
+"""ISDSRec in the paper's own, bidirectional form, which `--preset paper` trains."""

@@ -1,0 +1,1 @@
+"""Training ISDSRec in the paper's own, bidirectional form."""
