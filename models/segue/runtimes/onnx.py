@@ -11,7 +11,7 @@ from segue.runtimes import Graph
 from segue.runtimes.devices import full_as_memory_error
 from segue.runtimes.inverted_files import inverted_file
 from segue.search.exact_index import ExactIndex, Index
-from segue.search.int8_index import ROUGH_SCORES, Int8Index
+from segue.search.int8_index import Int8Index, int8_graph
 
 
 def session_options(threads: int | None) -> onnxruntime.SessionOptions:
@@ -52,8 +52,8 @@ class OnnxRuntime:
     def index(self, name: str) -> Index:
         """Whichever kind training chose for a table of this size."""
         version, table = self._version, self._version.table(name)
-        if version.has(f"{name}.{ROUGH_SCORES}.onnx"):
-            return Int8Index(table, self.graph(f"{name}.{ROUGH_SCORES}"))
+        if version.has(f"{int8_graph(name)}.onnx"):
+            return Int8Index(table, self.graph(int8_graph(name)))
         return inverted_file(version, name) or ExactIndex(table)
 
     def searching(self, name: str, table: str) -> None:

@@ -10,8 +10,6 @@ from segue.search.exact_index import scan
 from segue.search.lists import Lists
 from segue.search.selection import Restrictions, best_of_lists
 
-ROUGH_SCORES = "int8"
-"""A table's graph of `RoughScores` has the table's name, and then this."""
 MIDDLE = 64
 """A vector is rounded to 7 bits around this. With 8, sums would overflow on CPUs without VNNI."""
 SPARE = 16
@@ -19,6 +17,11 @@ SPARE = 16
 
 RoughScores = Callable[[Floats], Sequence[Floats]]
 """A graph from vectors [batch, dim] to [batch, catalog], in about the order of the exact scores."""
+
+
+def int8_graph(table: str) -> str:
+    """The name of a table's graph of `RoughScores`."""
+    return f"{table}.int8"
 
 
 class Int8Index:

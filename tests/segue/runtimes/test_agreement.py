@@ -12,11 +12,15 @@ from segue.runtimes import inverted_files
 from segue.runtimes.devices import Device
 from segue.runtimes.onnx_gpu import BoundOnnxRuntime
 from segue.scorers.batch import Batch
+from segue.scorers.epic.decoder import Decoder
+from segue.scorers.epic.feasible import Members
+from segue.scorers.epic.top_candidates import TopCandidates
 from segue.search import device_index
 from segue.search.ivf_index import IvfIndex
 from segue.search.query import Allowed, Query
 from segue.search.selection import Restrictions
 
+TIE = 1e-5
 LARGE_FORMAT_1 = Path(__file__).parents[2] / "fixtures/bundles/format-1-cells"
 
 
@@ -34,23 +38,70 @@ def alike(ours, theirs):
     )
 
 
-def assert_same(found, expected, may_differ=0):
+def assert_same(found, expected):
     assert len(found) == len(expected) > 0
-    differing = [pair for pair in zip(found, expected, strict=True) if not alike(*pair)]
-    assert len(differing) <= may_differ, differing
+    assert not [pair for pair in zip(found, expected, strict=True) if not alike(*pair)]
+
+
+def closest_cut(recommender, history, mode):
+    """The least gap between the last item or beam that EPIC's search kept and the first it cut.
+
+    Where those two tie, rounding picks one, and the posterior over the others changes with it.
+    """
+    config, gaps = recommender.manifest.models["epic"].config["decoder"], [np.inf]
+    best, top, expand = Members.best, TopCandidates.top, Decoder._expand
+
+    def note(scores, kept):
+        gaps.extend(-np.diff(np.sort(scores[np.isfinite(scores)])[::-1][kept - 1 : kept + 1]))
+
+    def best_noted(members, most):
+        for beam in np.unique(members.beams):
+            note(members.scores[members.beams == beam], most)
+        return best(members, most)
+
+    def top_noted(candidates, log_p, k, allowed):
+        note(top(candidates, log_p, k + 1, allowed).scores, config["support"])
+        return top(candidates, log_p, k, allowed)
+
+    def expand_noted(decoder, step, log_p, depth):
+        for scores, beam in zip(step.scores[0], log_p[0], strict=True):
+            note(scores + beam.max(axis=1), 1)  # The choice of a position.
+        chosen = log_p[0, np.arange(log_p.shape[1]), log_p[0].max(axis=2).argmax(axis=1)]
+        note((step.scores[0, :, None] + chosen).ravel(), config["beam"])
+        return expand(decoder, step, log_p, depth)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Members, "best", best_noted)
+        patch.setattr(TopCandidates, "top", top_noted)
+        patch.setattr(Decoder, "_expand", expand_noted)
+        recommender.recommend(history, model="epic", mode=mode)
+    return min(gaps)
+
+
+def some_histories(recommender, lengths):
+    rng = np.random.default_rng(0)
+    return [rng.choice(recommender.catalog.ids, length).tolist() for length in lengths]
 
 
 @pytest.mark.parametrize("lengths", [[1], [90], [1, 2, 3, 4, 5, 11, 12, 13, 17, 60], [3] * 20])
-def test_every_choice_ranks_alike(recommender, other, lengths):
-    rng = np.random.default_rng(0)
-    histories = [rng.choice(recommender.catalog.ids, length).tolist() for length in lengths]
+def test_every_choice_ranks_alike_but_for_ties(recommender, other, lengths):
+    histories = some_histories(recommender, lengths)
     for model, mode in recommender.registry.model_keys:
-        assert_same(
-            other.recommend_batch(histories, model=model, mode=mode),
-            recommender.recommend_batch(histories, model=model, mode=mode),
-            # Rounding can tip which item is the last in EPIC's support.
-            may_differ=len(histories) // 20 if model == "epic" else 0,
+        answers = (
+            one.recommend_batch(histories, model=model, mode=mode) for one in (other, recommender)
         )
+        for history, found, expected in zip(histories, *answers, strict=True):
+            assert alike(found, expected) or (
+                model == "epic" and closest_cut(recommender, history, mode) < TIE
+            )
+
+
+def test_a_tie_in_epics_search_is_too_rare_to_excuse_a_fault(recommender):
+    gaps = [
+        closest_cut(recommender, own, "inline") for own in some_histories(recommender, [3] * 20)
+    ]
+    assert np.isfinite(gaps).all()
+    assert np.mean(np.array(gaps) < TIE) <= 0.25
 
 
 def test_rules_hold_alike(recommender, other):

@@ -10,10 +10,9 @@ from onnx.parser import parse_model
 from segue.arrays import Floats, rows_of
 from segue.bundle.opening import Version
 from segue.bundle.publishing import Draft
-from segue.search import int8_index
 from segue.search.apart import make_cells
 from segue.search.exact_index import ExactIndex, Index
-from segue.search.int8_index import MIDDLE
+from segue.search.int8_index import MIDDLE, int8_graph
 from segue.search.ivf_index import IvfIndex
 from segue.search.query import EVERYTHING, Ranked
 from segue.search.selection import Restrictions
@@ -52,14 +51,12 @@ CHUNK = 65_536
 
 def write_int8(draft: Draft, name: str, table: Floats) -> None:
     """The bytes are part of the graph, so that ONNX Runtime lays them out once, as it loads."""
-    if len(table) < FEWEST_IN_BYTES:
-        return
     centred = table - table.mean(axis=0, dtype=np.float32)  # A common shift changes no order.
     scales = np.maximum(np.abs(centred).max(axis=0), 1e-9) / 127
     codes = (centred / scales).round().astype(np.int8).T
     model = parse_model(ROUGH_SCORES)
     model.graph.initializer.extend([from_array(scales, "scales"), from_array(codes, "codes")])
-    draft.file(f"{name}.{int8_index.ROUGH_SCORES}.onnx").write_bytes(model.SerializeToString())
+    draft.file(f"{int8_graph(name)}.onnx").write_bytes(model.SerializeToString())
 
 
 def write_ivf(draft: Draft, name: str, table: Floats, trials: Floats) -> dict[str, float]:
@@ -70,12 +67,12 @@ def write_ivf(draft: Draft, name: str, table: Floats, trials: Floats) -> dict[st
 
 
 def refresh(old: Version, draft: Draft, name: str, table: Floats) -> None:
-    """Sort the new table into the old version's cells, if it has any."""
+    """Sort the new table into the old version's cells if it has any, and otherwise round it anew."""
     if (file := f"{name}.faiss") in old.manifest.files:
         cells = make_cells("from_bytes", old.file(file).read_bytes())
         _fill(cells, table)
         draft.file(file).write_bytes(cells.to_bytes(cells.sizes()[1]))
-    else:
+    elif len(table) >= FEWEST_IN_BYTES or old.has(f"{int8_graph(name)}.onnx"):
         write_int8(draft, name, table)
 
 

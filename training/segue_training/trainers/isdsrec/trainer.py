@@ -104,7 +104,7 @@ def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: D
             found = indexes.write_ivf(draft, name, tables[name], trials)
             facts |= {f"{label}_{fact}": value for fact, value in found.items()}
         run.reporter.note(f"isdsrec: the index has a recall@10 of {facts['index_recall@10']:.3f}")
-    else:
+    elif len(table) >= indexes.FEWEST_IN_BYTES:
         for name in tables:
             indexes.write_int8(draft, name, tables[name])
     export.save_weights(draft, WEIGHTS, network)
