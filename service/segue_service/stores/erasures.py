@@ -210,7 +210,3 @@ def _marker(key: bytes, user: str) -> str:
 
 def _marker_key(marker: str) -> str:
     return f"erasure:{marker}"
-
-
-def erasure_key(user: str) -> str:
-    return f"erased:{user}"

@@ -5,15 +5,17 @@ events' records, which name no user, or one edit's record, which says what to re
 """
 
 import asyncio
+import bisect
 import math
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from enum import StrEnum
+from itertools import compress
 from typing import Any, NamedTuple
 
 import orjson
 
-from segue_service.stores.store import MICROSECONDS, Entry, Log, LogState, Store, StoreError
+from segue_service.stores.store import MICROSECONDS, Entries, Log, LogState, Store, StoreError
 from segue_service.telemetry import logging
 
 MAX_BYTES = 1 << 30
@@ -45,7 +47,7 @@ class Gap(StrEnum):
 
 
 class Page(NamedTuple):
-    events: list[Entry]
+    events: Entries
     """The entries that hold events, in order. Their data can be joined and parsed as one."""
     edits: list[dict[str, Any]]
     gap: Gap | None = None
@@ -80,42 +82,44 @@ class FeedReader:
         # While there is a backlog the state need not be read, which halves the calls.
         is_behind = self._is_at_entry and self._known and self._known.last > self.position
         state = self._known if is_behind else await self._state()
-        entries: list[Entry] = []
+        entries = Entries([], [])
         if (gap := self._gap(state)) is None and state and min(state.last, through) > self.position:
             entries, state, gap = await self._read_entries(state, page_bytes)
         if gap:
             self._pass_over(gap, state)
-            return Page([], [], gap)
-        if entries and entries[-1].position > through:
-            entries = [entry for entry in entries if entry.position <= through]
+            return Page(Entries([], []), [], gap)
+        count = bisect.bisect_right(entries.positions, through)
+        positions, data = entries.positions[:count], entries.data[:count]
+        if count < len(entries.positions):
             self.position, self._is_at_entry = int(through), False
-        elif entries:
-            self.position, self._is_at_entry = entries[-1].position, True
+        elif positions:
+            self.position, self._is_at_entry = positions[-1], True
         self._known = state
         last = state.last if state else 0
         self.is_caught_up = self.position >= min(last, through)
         self.seconds_behind = max(0, last - self.position) / MICROSECONDS
-        events = [entry for entry in entries if not entry.data.startswith(_EDIT)]
-        if len(events) == len(entries):
-            return Page(events, [])
-        return Page(events, [orjson.loads(data) for _, data in entries if data.startswith(_EDIT)])
+        is_events = [not lines.startswith(_EDIT) for lines in data]
+        if all(is_events):
+            return Page(Entries(positions, data), [])
+        events = Entries([*compress(positions, is_events)], [*compress(data, is_events)])
+        return Page(events, [orjson.loads(line) for line in data if line.startswith(_EDIT)])
 
     async def _state(self) -> LogState | None:
         return (await self._store.logs()).get(Log.FEED)
 
     async def _read_entries(
         self, state: LogState, page_bytes: int
-    ) -> tuple[list[Entry], LogState | None, Gap | None]:
+    ) -> tuple[Entries, LogState | None, Gap | None]:
         limit = min(math.ceil(page_bytes / self._entry_bytes), MOST_ENTRIES)
         # The last entry read is read again. While it is there, nothing after it can be missing.
-        entries = await self._store.read_log(Log.FEED, max(self.position - 1, 0), limit + 1)
-        if entries:
-            self._entry_bytes = sum([len(data) for _, data in entries]) / len(entries)
-            if entries[0].position == self.position:
-                return entries[1:], state, None
+        positions, data = await self._store.read_feed(max(self.position - 1, 0), limit + 1)
+        if positions:
+            self._entry_bytes = sum(map(len, data)) / len(data)
+            if positions[0] == self.position:
+                return Entries(positions[1:], data[1:]), state, None
         self._known, now = state, await self._state()
         is_lost = self._is_at_entry and now and now.trimmed < self.position
-        return entries, now, self._gap(now) or (Gap.REWOUND if is_lost else None)
+        return Entries(positions, data), now, self._gap(now) or (Gap.REWOUND if is_lost else None)
 
     def _gap(self, state: LogState | None) -> Gap | None:
         if self._known and (state is None or state.started != self._known.started):
@@ -142,7 +146,7 @@ class Follower:
         self,
         store: Store,
         rereads: Mapping[str, Callable[[], Awaitable[None]]],
-        on_events: Callable[[list[Entry]], Awaitable[None]] | None = None,
+        on_events: Callable[[Entries], Awaitable[None]] | None = None,
     ) -> None:
         """`rereads` has, for each name of an edit, what reads that state from the store."""
         self.reader = FeedReader(store)
@@ -180,7 +184,7 @@ class Follower:
                 logging.write("warning", "The feed has a gap", cause=page.gap)
                 self._stale.update(self._rereads)
             self._stale.update(self._rereads.keys() & {edit["edit"] for edit in page.edits})
-            if page.events and self._on_events:
+            if page.events.data and self._on_events:
                 await self._on_events(page.events)
             for name in sorted(self._stale):
                 await self._rereads[name]()
@@ -198,15 +202,16 @@ async def trim_feed(store: Store, seconds: float, capacity: int = 0) -> None:
     """
     oldest_kept = (time.time() - seconds) * MICROSECONDS
     max_bytes, limit = min(MAX_BYTES, MAX_SHARE * capacity or math.inf), 1
-    while entries := await store.read_log(Log.FEED, 0, limit):
+    while True:
+        positions, data = await store.read_feed(0, limit)
         # The size is read second, so that if another worker trims between, this one trims less.
         state = (await store.logs()).get(Log.FEED)
         excess, due = (state.size if state else 0) - max_bytes, 0
-        while due < len(entries) and (excess > 0 or entries[due].position < oldest_kept):
-            excess -= len(entries[due].data)
+        while due < len(data) and (excess > 0 or positions[due] < oldest_kept):
+            excess -= len(data[due])
             due += 1
         if due:
-            await store.trim(Log.FEED, entries[due - 1].position)
+            await store.trim(Log.FEED, positions[due - 1])
         if due < limit:
             return
         limit = min(4 * limit, TRIM_ENTRIES)

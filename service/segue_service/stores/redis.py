@@ -28,6 +28,7 @@ from segue_service.stores.store import (
     OWNED_LOGS,
     WRITE_SECONDS,
     Change,
+    Entries,
     Entry,
     Log,
     LogState,
@@ -104,13 +105,13 @@ class RedisStore:
 
     async def read_log(self, log: Log, after: int, limit: int) -> list[Entry]:
         keys = [self._log_key(log)]
-        if log is Log.FEED:
-            found: Any = await self._call(
-                lambda redis: redis.xrange(keys[0], str(after + 1), count=limit)
-            )
-            return [Entry(int(position[:-2]), data) for position, (_, data) in found]
         records = await self._call(lambda redis: self._read_log(keys, [after + 1, limit], redis))
         return [Entry(int(r[:POSITION_DIGITS]), r[POSITION_DIGITS:]) for r in records]
+
+    async def read_feed(self, after: int, limit: int) -> Entries:
+        key, first = self._log_key(Log.FEED), str(after + 1)
+        found: Any = await self._call(lambda redis: redis.xrange(key, first, count=limit))
+        return Entries([int(entry[0][:-2]) for entry in found], [entry[1][1] for entry in found])
 
     async def read_newest(self, log: Log, owner: str, limit: int) -> list[bytes]:
         key = f"{self._log_key(log)}:of:{owner}"

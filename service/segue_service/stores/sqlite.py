@@ -24,6 +24,7 @@ from segue_service.stores.store import (
     OWNED_LOGS,
     WRITE_SECONDS,
     Change,
+    Entries,
     Entry,
     Log,
     LogState,
@@ -121,10 +122,11 @@ class SqliteStore:
             return {Log(name): LogState(*state) for name, *state in rows}
 
     async def read_log(self, log: Log, after: int, limit: int) -> list[Entry]:
-        query = f"SELECT position, data FROM {log} WHERE position > ? ORDER BY position LIMIT ?"
-        with self._faults():
-            rows = (await self._opened_reader()).execute(query, [after, limit])
-            return list(map(Entry._make, rows))
+        return list(map(Entry._make, await self._read_log(log, after, limit)))
+
+    async def read_feed(self, after: int, limit: int) -> Entries:
+        rows = await self._read_log(Log.FEED, after, limit)
+        return Entries([row[0] for row in rows], [row[1] for row in rows])
 
     async def read_newest(self, log: Log, owner: str, limit: int) -> list[bytes]:
         query = f"SELECT data FROM {log} WHERE owner = ? ORDER BY position DESC LIMIT ?"
@@ -178,6 +180,11 @@ class SqliteStore:
         self._thread.shutdown()
         for database in filter(None, (self._reader, self._writer)):
             database.close()
+
+    async def _read_log(self, log: Log, after: int, limit: int) -> list[tuple[int, bytes]]:
+        query = f"SELECT position, data FROM {log} WHERE position > ? ORDER BY position LIMIT ?"
+        with self._faults():
+            return (await self._opened_reader()).execute(query, [after, limit]).fetchall()
 
     def _open(self, wait_seconds: float) -> sqlite3.Connection:
         """Create what the file lacks, and give the connection for writes."""

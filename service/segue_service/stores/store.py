@@ -1,6 +1,15 @@
 """What Redis and SQLite each provide: keys with values, and append-only logs.
 
 The rules of histories, erasures, the journal and the feed are written once, above this interface.
+Redis's keys start with the prefix and the format, as in `segue:v1:`. SQLite has the same keys in
+the table `records`, and a table for each log.
+
+    user:HASH        a history (stored_history.py)
+    guests:HASH      the hashes of the guests merged into that user (histories.py)
+    erasure:MARKER   when a user was erased (erasures.py)
+    erasure-key      the markers' key, sealed (erasure_key.py)
+    unavailable:*    the unavailable items, in pieces (availability.py)
+    history-days     the setting that the expiries follow (housekeeping.py)
 """
 
 from collections.abc import Callable, Sequence
@@ -63,6 +72,13 @@ class Entry(NamedTuple):
     position: int
     """When the record was appended, in Unix microseconds. It strictly increases within a log."""
     data: bytes
+
+
+class Entries(NamedTuple):
+    """Many entries of the feed. An object for each would double the cost of reading it."""
+
+    positions: list[int]
+    data: list[bytes]
 
 
 class LogState(NamedTuple):
@@ -136,8 +152,10 @@ class Store(Protocol):
         ...
 
     async def read_log(self, log: Log, after: int, limit: int) -> list[Entry]:
-        """The first `limit` entries after a position."""
+        """The first `limit` entries after a position, in any log but the feed."""
         ...
+
+    async def read_feed(self, after: int, limit: int) -> Entries: ...
 
     async def read_newest(self, log: Log, owner: str, limit: int) -> list[bytes]:
         """One owner's newest records."""

@@ -1,6 +1,7 @@
 """One user's stored history, and the rules by which events join it."""
 
 import hashlib
+import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -119,32 +120,36 @@ def kept_rows(
     for the newest purchases and likes, and a quarter for the dislikes that still stand.
     """
     types = {row[2] for row in rows}
-    meaning = {name: meanings.of(name) for name in types}
-    affirming = set(filter(meanings.affirms, types))
-    reserved: list[int] = []
-    plain: list[int] = []
-    ignored: list[int] = []
-    likes_room, dislikes_room = max_length // 2, max_length // 4
-    decided, rated = set(), set()
-    for position in reversed(range(len(rows))):
+    ignoring = {name for name in types if meanings.of(name) is Meaning.IGNORED}
+    disliking = {name for name in types if meanings.of(name) is Meaning.DISLIKE}
+    deciding = disliking | set(filter(meanings.affirms, types))
+    decisions = [
+        position
+        for position, (time, item_id, event_type, _) in enumerate(rows)
+        if event_type in deciding
+        or (liked and liked.get(item_id, math.nan) == time and event_type not in ignoring)
+    ]
+    likes, dislikes, undone, decided, rated = [], [], set(), set(), set()
+    for position in reversed(decisions):
         time, item_id, event_type, _ = rows[position]
-        tier, is_rated = plain, liked and liked.get(item_id, math.nan) == time
-        if meaning[event_type] is Meaning.IGNORED:
-            tier = ignored
-        elif meaning[event_type] is Meaning.DISLIKE:
+        if event_type in disliking:
             if item_id in rated:
-                continue  # Dropped here, as the history that a request gets has no ratings.
-            if dislikes_room and item_id not in decided:
-                tier, dislikes_room = reserved, dislikes_room - 1
-            decided.add(item_id)
-        elif is_rated or event_type in affirming:
-            if likes_room:
-                tier, likes_room = reserved, likes_room - 1
-            decided.add(item_id)
-            if is_rated:
+                undone.add(position)  # Dropped, as the history that a request gets has no ratings.
+            elif item_id not in decided:
+                dislikes.append(position)
+        else:
+            likes.append(position)
+            if liked and liked.get(item_id, math.nan) == time:
                 rated.add(item_id)
-        tier.append(position)
-    return [rows[position] for position in sorted([*reserved, *plain, *ignored][:max_length])]
+        decided.add(item_id)
+    spared = {*likes[: max_length // 2], *dislikes[: max_length // 4], *undone}
+    first_to_go = itertools.chain(
+        (at for at, row in enumerate(rows) if row[2] in ignoring) if ignoring else (),
+        (at for at, row in enumerate(rows) if at not in spared and row[2] not in ignoring),
+    )
+    excess = max(0, len(rows) - len(undone) - max_length)
+    dropped = undone.union(itertools.islice(first_to_go, excess))
+    return [row for position, row in enumerate(rows) if position not in dropped]
 
 
 def row_time(row: Row) -> float:

@@ -31,7 +31,7 @@ async def append(store, *items):
 
 
 def items_in(entries):
-    return [orjson.loads(line)["item"] for entry in entries for line in entry.data.splitlines()]
+    return [orjson.loads(line)["item"] for line in b"".join(entries.data).splitlines()]
 
 
 async def drain(reader, **limits):
@@ -84,11 +84,11 @@ async def test_only_new_events_of_interest_get_a_line_and_a_call_is_one_entry(pl
     await histories.add(sent[:2])
     await histories.merge("guest", "private-user")
     await histories.add([event("c", timestamp=1e9 + 1)])
-    entries = (await reader.read()).events + (await reader.read()).events
-    assert [items_in([entry]) for entry in entries] == [["a", "b"], ["c"]]
-    assert entries[0].position / 1e6 == pytest.approx(time.time(), abs=60)
-    assert orjson.loads(entries[1].data)["before"] == ["b", "a", "a", "imported"]
-    joined = b"".join(entry.data for entry in entries)
+    assert await drain(reader) == ["a", "b", "c"]
+    positions, (first, second) = await place.opened[0].read_feed(0, 9)
+    assert positions[0] / 1e6 == pytest.approx(time.time(), abs=60)
+    assert orjson.loads(second)["before"] == ["b", "a", "a", "imported"]
+    joined = first + second
     assert Records.parse(joined, ["country"]).contexts.tolist() == [[0], [-1], [-1]]
     assert not any(text.encode() in joined for text in ("private", user_hash("private-user")))
     journal = await place.opened[0].read_log(Log.EVENTS, 0, 9)
@@ -128,10 +128,8 @@ async def test_readers_see_racing_writers_in_one_order_whatever_their_pages(plac
 async def test_a_second_reader_catches_up_from_an_earlier_time_to_the_firsts_place(place):
     store = place.store()
     await append(store, "a", "b", "c", "d")
-    positions = [entry.position for entry in await store.read_log(Log.FEED, 0, 9)]
+    positions = (await store.read_feed(0, 9)).positions
     for after in (positions[0], positions[1] - 1):
-        second = FeedReader(store, after)
-        assert items_in((await second.read(page_bytes=1)).events)[0] == "b"
         second = FeedReader(store, after)
         assert await drain(second, through=positions[2]) == ["b", "c"]
         assert second.seconds_behind == (positions[3] - positions[2]) / 1e6
