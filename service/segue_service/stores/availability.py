@@ -62,15 +62,6 @@ class Availability:
                 await self.reread()
         return sum(len(piece.items) for piece in after)
 
-    store_is_up = True
-
-    async def refresh(self) -> None:
-        try:
-            await self.reread()
-            self.store_is_up = True
-        except StoreError:
-            self.store_is_up = False
-
     async def reread(self) -> None:
         """Take up any change."""
         async with self._refreshing:

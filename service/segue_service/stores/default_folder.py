@@ -34,12 +34,7 @@ def default_state_dir(bundle: Path) -> Path:
     """The bundle's own store, which is a new one for a new bundle and for a copy."""
     bundle, notes = bundle.resolve(), _notes()
     if (folder := _own_folder(bundle, notes)) is None:
-        for original in _related(bundle, notes)[:1]:
-            logging.write(
-                "warning",
-                f"{bundle} is a copy of {notes[original].path}, and starts with no histories. "
-                f"To share that one's, give --state-dir {original}",
-            )
+        _say_why_empty(bundle, notes)
         first = _first_folder(bundle)
         others = (Path(f"{first}-{number}") for number in itertools.count(2))
         folder = next(free for free in itertools.chain([first], others) if free not in notes)
@@ -80,6 +75,22 @@ def _own_folder(bundle: Path, notes: dict[Path, Note]) -> Path | None:
             "Give one as --state-dir, or delete the one that you no longer need."
         )
     return found[0] if found else None
+
+
+def _say_why_empty(bundle: Path, notes: dict[Path, Note]) -> None:
+    stores = platformdirs.user_data_path("segue").glob(f"*/{FILE}")
+    if related := _related(bundle, notes):
+        logging.write(
+            "warning",
+            f"{bundle} is a copy of {notes[related[0]].path}, and starts with no histories. "
+            f"To share that one's, give --state-dir {related[0]}",
+        )
+    elif unknown := sorted(str(path.parent) for path in stores if path.parent not in notes):
+        logging.write(
+            "warning",
+            f"{bundle} starts with no histories. If it has moved since Segue 0.2 served it, give "
+            f"its store as --state-dir: {' or '.join(unknown)}",
+        )
 
 
 def _related(bundle: Path, notes: dict[Path, Note]) -> list[Path]:

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from contextlib import suppress
 
 import orjson
 
@@ -11,6 +10,7 @@ from segue_service.stores.default_folder import note_versions
 from segue_service.stores.erasures import Erasures
 from segue_service.stores.feed import trim_feed
 from segue_service.stores.store import Store, StoreError, Writes
+from segue_service.telemetry import logging
 
 STEP_SECONDS = 1
 HURRY_SECONDS = 1
@@ -27,7 +27,7 @@ class Housekeeping:
         """How long the feed keeps an entry."""
         self.store_bytes = 0
         self._due_at = 0.0
-        self._is_sealed = False
+        self._is_sealed = self._is_failing = False
 
     async def step(self) -> None:
         """Call it at the start, and then often. It does nothing until a step is due."""
@@ -36,14 +36,18 @@ class Housekeeping:
         self._due_at = time.monotonic() + STEP_SECONDS
         if not (self._settings.redis_url or self._settings.state_dir):
             await asyncio.to_thread(note_versions, self._settings.bundle)
-        # A store that is down or full is for the follower and the writes to report.
-        with suppress(StoreError):
+        try:
             self.store_bytes, capacity = await self._store.size()
             await trim_feed(self._store, self.feed_seconds, capacity)
             if not self._is_sealed:
                 await self._erasures.reseal()
                 self._is_sealed = True
             await self._sweep()
+            self._is_failing = False
+        except StoreError as error:
+            if not self._is_failing:
+                logging.write("warning", "The store can't be trimmed or swept", cause=str(error))
+            self._is_failing = True
 
     async def _sweep(self) -> None:
         """Go round the keys slowly, but hurry after an upgrade or a change of setting."""

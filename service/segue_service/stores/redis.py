@@ -125,7 +125,7 @@ class RedisStore:
     async def purge(self) -> None:
         """Redis drops old values from its append-only file when it next rewrites it."""
 
-    async def sweep(self, lifetime: float | None = None) -> Swept:
+    async def sweep(self, lifetime: float | None) -> Swept:
         async def step(redis: Redis) -> Swept:
             pattern = re.sub(r"([][*?\\])", r"\\\1", self._prefix) + "*"
             cursor, found = await redis.scan(self._swept, pattern, SWEEP_KEYS)

@@ -156,7 +156,7 @@ class SqliteStore:
                 )
             await asyncio.sleep(0.02)
 
-    async def sweep(self, lifetime: float | None = None) -> Swept:
+    async def sweep(self, lifetime: float | None) -> Swept:
         """This also frees the space of expired keys. An index on expiry would slow every write."""
 
         def step(database: sqlite3.Connection) -> Swept:

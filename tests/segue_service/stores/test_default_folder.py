@@ -82,7 +82,11 @@ def test_two_stores_that_could_be_a_bundles_are_both_named(shop, tmp_path):
         serve(other.rename(shop), "b")
 
 
-def test_the_default_folder_of_an_earlier_release_is_found_and_follows(shop, tmp_path, data):
+def test_the_default_folder_of_an_earlier_release_is_found_and_follows(
+    shop, tmp_path, data, caplog
+):
     serve(shop, "a", state_dir=data / f"shop-{hashlib.sha256(bytes(shop)).hexdigest()[:12]}")
+    assert serve(trained(tmp_path / "other", "v2"), "x") == "x"
+    assert f"--state-dir: {data / 'shop-'}" in caplog.text
     assert serve(shop, "b") == "ab"
     assert serve(shop.rename(tmp_path / "moved"), "c") == "abc"

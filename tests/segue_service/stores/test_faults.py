@@ -11,6 +11,7 @@ import pytest
 from typer.testing import CliRunner
 
 from segue_cli import app
+from segue_service.stores.client import StoreClient
 from servers import eventually, running_redis, serving
 
 
@@ -51,13 +52,17 @@ def kill_during_writes(server, kill):
     return acknowledged, [writer.result() for writer in writers]
 
 
-def check_nothing_lost_or_doubled(server, folder, flags, acknowledged, cut_off):
+def check_nothing_lost_or_doubled(server, bundle, folder, flags, acknowledged, cut_off):
     for call in cut_off:
         assert send(server, call).json()["accepted"] in (0, 10)
     sent = sorted(f"{call}.{n}" for call in acknowledged + cut_off for n in range(10))
     assert stored(server) == sent
-    CliRunner().invoke(app, ["export", ".", "--out", f"{folder}/export", *map(str, flags)])
+    command = ["export", bundle, "--out", folder / "export", *flags]
+    CliRunner().invoke(app, [*map(str, command)], catch_exceptions=False)
     assert sorted(pl.read_parquet(folder / "export/events")["item_id"]) == sent
+    client = StoreClient(bundle, **{flags[0][2:].replace("-", "_"): flags[1]})
+    feed = client.run(lambda store: store.read_feed(0, len(sent)))
+    assert sorted(pl.read_ndjson(b"".join(feed.data))["item"].drop_nulls()) == sent
 
 
 def test_killing_the_service_loses_no_acknowledged_event_and_no_availability(
@@ -72,7 +77,7 @@ def test_killing_the_service_loses_no_acknowledged_event_and_no_availability(
         log.write(log.read()[32:2_000])
     with serving(bundle, *flags, "--journal") as server:
         assert server.http.post("/recommend", json={"candidates": items[:1]}).json()["items"] == []
-        check_nothing_lost_or_doubled(server, tmp_path, flags, *calls)
+        check_nothing_lost_or_doubled(server, bundle, tmp_path, flags, *calls)
 
 
 @pytest.fixture(scope="module")
@@ -91,11 +96,11 @@ def on_redis(shared):
     return shared
 
 
-def test_killing_redis_loses_no_acknowledged_event(on_redis, tmp_path):
+def test_killing_redis_loses_no_acknowledged_event(on_redis, bundle, tmp_path):
     redis, server = on_redis
     calls = kill_during_writes(server, redis.kill)
     redis.start()
-    check_nothing_lost_or_doubled(server, tmp_path, ["--redis-url", redis.url], *calls)
+    check_nothing_lost_or_doubled(server, bundle, tmp_path, ["--redis-url", redis.url], *calls)
 
 
 @pytest.mark.parametrize("fault", ["down", "hung"])
