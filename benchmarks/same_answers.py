@@ -10,7 +10,7 @@ import sys
 
 from load import arguments, read_histories
 
-from segue.bundle.opening import Bundle
+from segue import Recommender
 
 ANSWER = """
 import json, sys
@@ -22,21 +22,16 @@ json.dump([
     for model, mode in keys
 ], sys.stdout)
 """
-KEYS = [
-    *((model, None) for model in ("popular", "followers", "blend")),
-    *(("isdsrec", mode) for mode in ("clean", "one_pass")),
-    *(("epic", mode) for mode in ("inline", "post_hoc", "backbone")),
-]
 TIE = 1e-4
 
 
 def main():
     parser = arguments(__doc__)
     parser.add_argument("--against", required=True, help="the other release's Python")
+    parser.add_argument("--users", type=int, default=2_000)
     options = parser.parse_args()
-    histories = list(read_histories(options.bundle, options.log).values())[:2_000]
-    models = Bundle(options.bundle).peek().manifest.models
-    keys = [(model, mode) for model, mode in KEYS if model in models]
+    histories = list(read_histories(options.bundle, options.log).values())[: options.users]
+    keys = Recommender.load(options.bundle).registry.model_keys
     given = json.dumps([histories, keys])
     theirs_environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     ours, theirs = (

@@ -15,7 +15,6 @@ import shutil
 import stat
 import sys
 import tempfile
-import time
 import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
@@ -25,8 +24,6 @@ if sys.platform != "win32":
     import fcntl
 
 SHARED_MEMORY = Path("/dev/shm")
-TIMESTAMP_STEP_SECONDS = 2
-"""On the coarsest file systems, two writes this close can leave a file with the same timestamps."""
 
 
 class ChecksumError(Exception):
@@ -38,17 +35,8 @@ class PrivateCopies:
 
     def __init__(self) -> None:
         self._paths: dict[str, Path | None] = {}
-        self._verified_stamps: dict[Path, tuple[int, ...]] = {}
         self._held = ExitStack()
         weakref.finalize(self, self._held.close)
-
-    def verify(self, source: Path, digest: str) -> None:
-        """Check a file's hash. If it then stays unchanged, its copy need not be hashed again."""
-        stamp = _stamp(source)
-        is_settled = time.time() - source.stat().st_ctime > TIMESTAMP_STEP_SECONDS
-        _check(source, digest)
-        if is_settled:
-            self._verified_stamps[source] = stamp
 
     def of(self, source: Path, digest: str) -> Path | None:
         """A copy of `source`, whose SHA-256 must be `digest`. None if no folder can take one."""
@@ -63,7 +51,7 @@ class PrivateCopies:
             with suppress(OSError):
                 if self._hold_shared(source, folder / digest):
                     return folder / digest
-        if sys.platform != "win32" and None not in self._paths.values():
+        if None not in self._paths.values():
             logging.getLogger("segue").warning(
                 "No temporary folder can take a copy of %s, so each process keeps its own tables "
                 "in memory. To share them, set TMPDIR to a folder with more room.",
@@ -90,8 +78,7 @@ class PrivateCopies:
                 if shutil.disk_usage(path.parent).free < 2 * source.stat().st_size:
                     return False
                 shutil.copyfile(source, path)
-                if self._verified_stamps.get(source) != _stamp(source):
-                    _check(path, path.name)
+                verify(path, path.name)
             self._held.enter_context(hold.pop_all())
             return True
 
@@ -99,6 +86,11 @@ class PrivateCopies:
 def sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def verify(path: Path, digest: str) -> None:
+    if sha256(path) != digest:
+        raise ChecksumError
 
 
 def remove_unused() -> None:
@@ -133,15 +125,3 @@ def _remove_if_unused(path: Path) -> None:
         # With no links it was deleted meanwhile, and `path` may name a new copy.
         if os.fstat(file.fileno()).st_nlink:
             path.unlink()
-
-
-def _stamp(path: Path) -> tuple[int, ...]:
-    """What any write to the file changes. Opening it makes NFS fetch this afresh."""
-    with path.open("rb") as file:
-        found = os.fstat(file.fileno())
-    return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
-
-
-def _check(path: Path, digest: str) -> None:
-    if sha256(path) != digest:
-        raise ChecksumError

@@ -14,7 +14,7 @@ import polars as pl
 from pydantic import ValidationError
 
 from segue.arrays import Array
-from segue.bundle.copies import ChecksumError, PrivateCopies
+from segue.bundle.copies import ChecksumError, PrivateCopies, verify
 from segue.bundle.copies import sha256 as sha256
 from segue.bundle.manifest import FORMAT_VERSION, Manifest
 from segue.bundle.upgrade import upgrade
@@ -58,8 +58,7 @@ class Version:
 
     def can_map(self, name: str) -> bool:
         """Whether `file(name)` is safe to memory-map. If not, read it into memory."""
-        # Windows itself refuses to truncate a file that is mapped.
-        return self.copies is None or os.name == "nt" or self.file(name) != self.path / name
+        return self.copies is None or self.file(name) != self.path / name
 
     def table(self, name: str) -> Array:
         """A read-only array, memory-mapped where that is safe, so that workers share one copy."""
@@ -84,11 +83,11 @@ class Version:
 
     def checked(self) -> "Version":
         """This version with every hash checked, safe from whatever then happens to its folder."""
-        copies = PrivateCopies()
         for name, digest in self.manifest.files.items():
             with self._reading(name) as path:
-                copies.verify(path, digest)
-        return replace(self, copies=copies)
+                verify(path, digest)
+        # Windows needs no copies, as it refuses to overwrite a file that is mapped.
+        return self if os.name == "nt" else replace(self, copies=PrivateCopies())
 
     @contextmanager
     def _reading(self, name: str) -> Iterator[Path]:

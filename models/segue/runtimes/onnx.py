@@ -9,7 +9,7 @@ from segue.arrays import Array
 from segue.bundle.opening import Version
 from segue.runtimes import Graph
 from segue.runtimes.devices import full_as_memory_error
-from segue.runtimes.inverted_files import inverted_file
+from segue.runtimes.ivf import open_ivf
 from segue.search.exact_index import ExactIndex, Index
 from segue.search.int8_index import Int8Index, int8_graph
 
@@ -54,7 +54,7 @@ class OnnxRuntime:
         version, table = self._version, self._version.table(name)
         if version.has(f"{int8_graph(name)}.onnx"):
             return Int8Index(table, self.graph(int8_graph(name)))
-        return inverted_file(version, name) or ExactIndex(table)
+        return open_ivf(version, name) or ExactIndex(table)
 
     def searching(self, name: str, table: str) -> None:
         """On a CPU, `index` picks the best items several times faster than a graph's TopK."""

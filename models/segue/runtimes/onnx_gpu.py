@@ -15,7 +15,7 @@ from segue.arrays import Array
 from segue.bundle.opening import Version
 from segue.runtimes import Graph
 from segue.runtimes.devices import Device, full_as_memory_error
-from segue.runtimes.inverted_files import inverted_file_on
+from segue.runtimes.ivf import open_ivf_on
 from segue.runtimes.onnx import session_options
 from segue.search.device_index import FLOOR, DeviceIndex
 from segue.search.exact_index import Index
@@ -50,7 +50,7 @@ class BoundOnnxRuntime:
         self.device = device.name
         self._version = version
         self._device = device
-        self._inverted_file = cache(partial(inverted_file_on, device, version))
+        self._ivf = cache(partial(open_ivf_on, device, version))
         self._options = session_options(threads)
         self._providers = [_cuda(device) if device.kind == "cuda" else ("CPUExecutionProvider", {})]
         # Late, so that a CPU install hears of its wrong ONNX Runtime and not of this import.
@@ -69,10 +69,10 @@ class BoundOnnxRuntime:
         return graph if table is None else partial(graph, self._resident(table))
 
     def index(self, name: str) -> Index:
-        return self._inverted_file(name) or self._exact(self._search, name)
+        return self._ivf(name) or self._exact(self._search, name)
 
     def searching(self, name: str, table: str) -> DeviceIndex | None:
-        if self._inverted_file(table):
+        if self._ivf(table):
             return None
         import onnx
 

@@ -1,4 +1,4 @@
-"""An inverted file of FAISS. This is the only module that imports it: see `apart.py`."""
+"""An inverted file of FAISS. This is the only module that imports it: see `faiss_process.py`."""
 
 import threading
 from pathlib import Path

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from segue.arrays import Floats, Ints
-from segue.search.apart import make_cells, must_keep_apart
+from segue.search.faiss_process import make_cells, needs_child
 from segue.search.lists import NO_SCORES, Lists, flatten
 from segue.search.query import NO_ITEMS, Allowed
 from segue.search.selection import Restrictions, best_of_lists
@@ -34,7 +34,7 @@ class IvfIndex:
 
     @classmethod
     def open(cls, table: Floats, path: Path, mapped: bool = True) -> Self:
-        if mapped and not must_keep_apart():
+        if mapped and not needs_child():
             return cls(table, make_cells("map", path))
         return cls(table, make_cells("from_bytes", path.read_bytes()))
 

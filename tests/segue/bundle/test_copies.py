@@ -8,7 +8,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -138,10 +137,7 @@ def test_a_copy_that_is_swept_away_before_it_is_locked_is_made_again(served, fol
     assert copy.read_bytes() == (version.path / "popularity.npy").read_bytes()
 
 
-@pytest.mark.parametrize("step", [0, 3_600], ids=["an old file", "a file just written"])
-def test_a_file_that_changes_after_it_was_verified_is_refused(served, folders, monkeypatch, step):
-    monkeypatch.setattr(copies, "TIMESTAMP_STEP_SECONDS", step)
-    time.sleep(0.02)  # Past the kernel's own step.
+def test_a_file_that_changes_after_it_was_verified_is_refused(served, folders):
     version = Bundle(served).open()
     before = (path := version.path / "popularity.npy").stat()
     path.write_bytes(bytes(before.st_size))

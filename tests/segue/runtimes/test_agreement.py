@@ -8,7 +8,7 @@ import pytest
 from segue import Recommender
 from segue.bundle.opening import Bundle, Version
 from segue.ranking.loading import open_runtime
-from segue.runtimes import inverted_files
+from segue.runtimes import ivf
 from segue.runtimes.devices import Device
 from segue.runtimes.onnx_gpu import BoundOnnxRuntime
 from segue.scorers.batch import Batch
@@ -177,7 +177,7 @@ def test_past_a_size_a_device_searches_the_inverted_file(monkeypatch):
         return BoundOnnxRuntime(version, Device.parse("cpu"))
 
     assert isinstance(opened().index("isdsrec/items"), device_index.DeviceIndex)
-    monkeypatch.setattr(inverted_files, "MOST_SCANNED", 999)
+    monkeypatch.setattr(ivf, "MOST_SCANNED", 999)
     runtime = opened()
     assert isinstance(runtime.index("isdsrec/items"), IvfIndex)
     assert runtime.searching("isdsrec/one_pass", "isdsrec/items") is None

@@ -4,15 +4,15 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import torch  # noqa: F401  As in training, where FAISS must stay out of the process.
+import torch  # noqa: F401  As in training, where it shares the process with FAISS.
 from hypothesis import given
 from hypothesis import strategies as st
 
 from segue.bundle.opening import Version
 from segue.bundle.publishing import Draft
 from segue.runtimes.onnx import OnnxRuntime
-from segue.search.apart import make_cells
 from segue.search.exact_index import ExactIndex
+from segue.search.faiss_process import make_cells, needs_child
 from segue.search.int8_index import Int8Index
 from segue.search.ivf_index import IvfIndex
 from segue.search.query import EVERYTHING, Allowed, Query
@@ -113,30 +113,31 @@ def test_the_minus_one_of_faiss_never_becomes_an_item():
     assert ranked.items.min() >= 0
 
 
-def test_a_process_with_torch_searches_an_inverted_file_without_loading_faiss(indexed):
-    _, index, vectors = indexed
-    assert len(top(index, vectors[:1], [Query(None, 10, EVERYTHING)])[0].items) == 10
-    assert "torch" in sys.modules
-    assert "faiss" not in sys.modules
-
-
-SEARCH_ALONE = """
+SEARCH = """
 import sys, pathlib, numpy
 from segue.search.ivf_index import IvfIndex
 from segue.search.query import EVERYTHING
 from segue.search.selection import Restrictions
-table = numpy.load("table.npy")
+from segue.search.faiss_process import make_cells
+sys.platform, table = "darwin", numpy.load("table.npy")
+cells = make_cells("fit", table, 8)
+cells.add(table)
+pathlib.Path("cells").write_bytes(cells.to_bytes(2))
 index = IvfIndex.open(table, pathlib.Path("cells"))
 ranked = index.top(table[:1], numpy.array([10]), Restrictions.of([EVERYTHING]))
 print("faiss" in sys.modules, ranked.items.tolist())
 """
 
 
-def test_a_process_without_torch_maps_the_file_itself_and_agrees(tmp_path):
-    table = clustered(np.random.default_rng(3), 2_000)
-    (tmp_path / "cells").write_bytes(indexes.build_ivf(table, table[:20])[0])
-    np.save(tmp_path / "table.npy", table)
-    found = subprocess.check_output([sys.executable, "-c", SEARCH_ALONE], cwd=tmp_path, text=True)
+def test_on_a_mac_an_index_is_built_and_searched_without_loading_faiss(tmp_path):
+    np.save(tmp_path / "table.npy", table := clustered(np.random.default_rng(3), 2_000))
+    found = subprocess.check_output([sys.executable, "-c", SEARCH], cwd=tmp_path, text=True)
     index = IvfIndex.open(table, tmp_path / "cells")
     [expected] = top(index, table[:1], [Query(None, 10, EVERYTHING)])
-    assert found.strip() == f"{sys.platform != 'darwin'} {expected.items.tolist()}"
+    assert found.strip() == f"False {expected.items.tolist()}"
+
+
+@pytest.mark.parametrize(("platform", "apart"), [("linux", False), ("win32", True)])
+def test_only_on_linux_does_faiss_share_a_process_with_torch(monkeypatch, platform, apart):
+    monkeypatch.setattr(sys, "platform", platform)
+    assert needs_child() == apart

@@ -1,7 +1,5 @@
 """The paths of a large catalog, on a small one with the threshold lowered."""
 
-import sys
-
 import numpy as np
 import pytest
 import torch
@@ -10,7 +8,7 @@ from segue import Recommender
 from segue.errors import InputError
 from segue.ranking.loading import open_runtime
 from segue.readers.items import read_items
-from segue.search.apart import make_cells
+from segue.search.faiss_process import make_cells
 from segue.search.ivf_index import IvfIndex
 from segue.search.query import EVERYTHING
 from segue.search.selection import Restrictions
@@ -44,8 +42,6 @@ def test_every_model_learns_and_refresh_keeps_the_index_current(tmp_path):
         cells = make_cells("from_bytes", refreshed.file(f"{name}.faiss").read_bytes())
         assert len(cells.search(vector, 2_000, 2_000, None)[0]) == len(table)
     assert Recommender.load(out, runtime="torch").recommend(["kite"]).unknown_items == []
-    assert "torch" in sys.modules
-    assert "faiss" not in sys.modules
 
 
 def test_a_sparse_embedding_changes_only_the_rows_that_a_batch_reads(tmp_path):

@@ -10,8 +10,8 @@ from onnx.parser import parse_model
 from segue.arrays import Floats, rows_of
 from segue.bundle.opening import Version
 from segue.bundle.publishing import Draft
-from segue.search.apart import make_cells
 from segue.search.exact_index import ExactIndex, Index
+from segue.search.faiss_process import make_cells
 from segue.search.int8_index import MIDDLE, int8_graph
 from segue.search.ivf_index import IvfIndex
 from segue.search.query import EVERYTHING, Ranked
@@ -67,7 +67,7 @@ def write_ivf(draft: Draft, name: str, table: Floats, trials: Floats) -> dict[st
 
 
 def refresh(old: Version, draft: Draft, name: str, table: Floats) -> None:
-    """Sort the new table into the old version's cells if it has any, and otherwise round it anew."""
+    """Sort the new table into the old version's cells or, if it has none, round it to bytes."""
     if (file := f"{name}.faiss") in old.manifest.files:
         cells = make_cells("from_bytes", old.file(file).read_bytes())
         _fill(cells, table)

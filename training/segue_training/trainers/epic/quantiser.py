@@ -60,7 +60,7 @@ class Quantiser(nn.Module):
 def fit_opq(quantiser: Quantiser, vectors: Floats, seed: int) -> None:
     """Fit codebooks and rotate the vectors towards their codes, in turn (Ge et al., 2013).
 
-    FAISS has this too, but it can't share a process with torch.
+    FAISS has this too, but on macOS it can't share a process with torch.
     """
     quantiser.mean.copy_(torch.tensor(unit(vectors).mean(axis=0)))
     inputs, rng = quantiser.inputs(vectors).numpy(), np.random.default_rng(seed)

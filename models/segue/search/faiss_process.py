@@ -1,7 +1,7 @@
-"""Keeping FAISS out of any process that has torch.
+"""FAISS in a child process, on the systems where it can't share one with torch.
 
-On macOS each brings an OpenMP library of its own, and a process that uses both can abort. So
-where torch is loaded, FAISS runs in a child process, and calls reach it through a pipe.
+On macOS and Windows each brings an OpenMP library of its own, and a process that uses both can
+abort. There, calls reach FAISS through a pipe. On Linux it is an ordinary import.
 """
 
 import os
@@ -19,15 +19,15 @@ from typing import Any
 CELLS = "segue.search.faiss_cells:Cells"
 
 
-def must_keep_apart() -> bool:
+def needs_child() -> bool:
     # A Mac can't take the chance that torch is imported later.
-    return "torch" in sys.modules or sys.platform == "darwin"
+    return sys.platform == "darwin" or (sys.platform == "win32" and "torch" in sys.modules)
 
 
 def make_cells(constructor: str, *arguments: Any) -> Any:
     """`Cells.constructor(*arguments)`, or a stand-in with the same methods."""
     name = f"{CELLS}.{constructor}"
-    return InChild(name, *arguments) if must_keep_apart() else resolve_name(name)(*arguments)
+    return InChild(name, *arguments) if needs_child() else resolve_name(name)(*arguments)
 
 
 class InChild:
