@@ -1,8 +1,12 @@
 """Whether this checkout gives the same items as another release, from a bundle that it trained.
 
 python benchmarks/same_answers.py DIR LOG --against OTHER/.venv/bin/python
+
+Every model and mode that the other release has is asked each question. It exits with 1 if a list
+differs, other than between tied scores.
 """
 
+import itertools
 import json
 import os
 import subprocess
@@ -14,25 +18,37 @@ from segue import Recommender
 
 ANSWER = """
 import json, sys
-from segue import Recommender
-recommender, (histories, keys) = Recommender.load(sys.argv[1]), json.load(sys.stdin)
-json.dump([
-    [[(item.item_id, item.score) for item in answer.items]
-     for answer in recommender.recommend_batch(histories, model=model, mode=mode)]
-    for model, mode in keys
-], sys.stdout)
+from segue import Recommender, SegueError
+recommender, (requests, keys) = Recommender.load(sys.argv[1]), json.load(sys.stdin)
+def lists(model, mode):
+    try:
+        answers = [recommender.recommend(**fields, model=model, mode=mode) for fields in requests]
+    except SegueError as error:
+        return str(error)
+    return [[(item.item_id, item.score) for item in answer.items] for answer in answers]
+json.dump([lists(*key) for key in keys], sys.stdout)
 """
 TIE = 1e-4
+WEEK_SECONDS = 7 * 86_400
+
+
+def questions(history):
+    """The next event, the rest of a basket and, if the log has times, the next visit."""
+    yield {"history": history}
+    yield {"history": history[:-2], "cart": [event["item_id"] for event in history[-2:]]}
+    if "timestamp" in history[-1]:
+        yield {"history": history, "at": history[-1]["timestamp"] + WEEK_SECONDS}
 
 
 def main():
     parser = arguments(__doc__)
     parser.add_argument("--against", required=True, help="the other release's Python")
-    parser.add_argument("--users", type=int, default=2_000)
+    parser.add_argument("--users", type=int, default=500)
     options = parser.parse_args()
-    histories = list(read_histories(options.bundle, options.log).values())[: options.users]
-    keys = Recommender.load(options.bundle).registry.model_keys
-    given = json.dumps([histories, keys])
+    histories = read_histories(options.bundle, options.log, options.users).values()
+    requests = list(itertools.chain.from_iterable(map(questions, histories)))
+    keys = list(Recommender.load(options.bundle).registry.model_keys)
+    given = json.dumps([requests, keys])
     theirs_environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     ours, theirs = (
         json.loads(
@@ -42,14 +58,25 @@ def main():
         )
         for python, environment in ((sys.executable, None), (options.against, theirs_environment))
     )
-    for key, our_lists, their_lists in zip(keys, ours, theirs, strict=True):
-        moved = [
-            [abs(a[1] - b[1]) for a, b in zip(one, other, strict=True) if a[0] != b[0]]
-            for one, other in zip(our_lists, their_lists, strict=True)
-        ]
-        ties = sum(bool(gaps) and max(gaps) <= TIE for gaps in moved)
-        different = sum(map(bool, moved)) - ties
-        print(f"{key}: of {len(moved):,} lists, {different} differ, and {ties} more only in ties")
+    sys.exit(sum(map(is_same, keys, ours, theirs)) < len(keys))
+
+
+def is_same(key, ours, theirs):
+    """Print how one model's lists compare. In place of its lists, either side may have an error."""
+    if isinstance(theirs, str):
+        print(f"{key}: left out, as the other release says: {theirs}")
+        return True
+    if isinstance(ours, str):
+        print(f"{key}: {ours}")
+        return False
+    moved = [
+        [abs(a[1] - b[1]) for a, b in zip(one, other, strict=True) if a[0] != b[0]]
+        for one, other in zip(ours, theirs, strict=True)
+    ]
+    ties = sum(bool(gaps) and max(gaps) <= TIE for gaps in moved)
+    different = sum(map(bool, moved)) - ties
+    print(f"{key}: of {len(moved):,} lists, {different} differ, and {ties} more only in ties")
+    return not different
 
 
 if __name__ == "__main__":
