@@ -29,11 +29,9 @@ def inspect(
     reading: ReadOptions,
 ) -> None:
     """Show how a log and an item file are read."""
-    from segue.readers.events import read_log
-    from segue.readers.items import read_items
+    from segue.readers.events import read_log_and_items
 
-    log = read_log(source, reading)
-    table = None if items is None else read_items(items, reading, log)
+    log, table = read_log_and_items(source, items, reading)
     item_file = None if table is None else _item_summary(table, log)
     if as_json:
         print_json(log.report.summary() | {"item_file": item_file})
@@ -46,8 +44,11 @@ def inspect(
 
 
 def _item_summary(items: "ItemTable", log: "EventLog") -> dict[str, Any]:
+    from segue.data.catalog import dates_as_text
+
     frame = items.frame
     kinds = {"String": "text", "List": "list", "Boolean": "true or false"}
+    kinds |= {"Date": "date", "Datetime": "date"}
     return {
         "items": len(frame),
         "in_log": frame["item_id"].is_in(log.item_ids.implode()).sum(),
@@ -58,7 +59,7 @@ def _item_summary(items: "ItemTable", log: "EventLog") -> dict[str, Any]:
             name: kinds.get(str(dtype.base_type()), "number")
             for name, dtype in frame.schema.items()
         },
-        "sample": frame.head(3).to_dicts(),
+        "sample": frame.head(3).with_columns(map(dates_as_text, frame.head(3))).to_dicts(),
         "warnings": items.warnings,
     }
 

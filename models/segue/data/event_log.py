@@ -36,6 +36,7 @@ class EventLog:
     """Columns `user_id`, `item_id`, `timestamp` (NaN if unknown) and `event_type`.
 
     These are not among the events, so their users and items may be in neither list of IDs.
+    Low ratings are here too. A dislike that a later purchase or like undid is not.
     """
     context: pl.DataFrame | None = None
     """A row for each event, with a Categorical column for each name in `context_columns`."""
@@ -101,7 +102,7 @@ class EventLog:
 
 @dataclass(frozen=True)
 class ItemTable:
-    """One row for each item: a text column `item_id`, then text, list and number columns."""
+    """One row for each item: a text column `item_id`, then text, lists, numbers and dates."""
 
     frame: pl.DataFrame
     text_columns: tuple[str, ...]
@@ -110,3 +111,5 @@ class ItemTable:
     warnings: tuple[str, ...] = ()
     id_column: str | None = None
     """What the file itself calls `item_id`."""
+    currencies: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """Those of each column of prices that names any."""

@@ -65,4 +65,6 @@ def find_scale(ratings: Floats) -> Scale | None:
         return -highest, highest
     # Book and film sites write 0 for "not rated", which is then commoner than the low ratings.
     low = (ratings > 0) & (ratings <= LOW_SHARE * highest)
+    if highest > 1 and len(ratings) >= 20 and low.mean() > 2 / 3:
+        return None  # Ratings lean high. Weights, such as 1 for a view and 3 for a sale, lean low.
     return 0.5 if highest > 1 and (ratings == 0).sum() > low.sum() else 0.0, highest

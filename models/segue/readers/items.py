@@ -9,9 +9,9 @@ from segue.errors import InputError
 from segue.readers.cells.attributes import item_table
 from segue.readers.cells.ids import read_ids
 from segue.readers.formats.header import FAULT, LINE, WantedColumns, unique_names
-from segue.readers.names import TEXT_ROLES, has_role, key, rank, ranked
+from segue.readers.names import TEXT_ROLES, VAGUE_FROM, has_role, key, rank, ranked
 from segue.readers.options import DEFAULTS, ReadOptions
-from segue.readers.rows.columns import ColumnChooser, is_row_number, named_column
+from segue.readers.rows.choosing import ColumnChooser, Evidence
 from segue.readers.rows.drops import Drops
 from segue.readers.sources.table import RawTable, Source, read_raw
 from segue.readers.wording import counted, listed, quoted
@@ -21,20 +21,37 @@ GOOD_MATCH = 0.8
 """Below this share of the log's items, an item file is probably the wrong one or out of date."""
 
 
-def read_items(
-    source: Source, options: ReadOptions = DEFAULTS, log: EventLog | None = None
-) -> ItemTable:
-    """Read items from a path, a URL or a data frame. `log` helps to find the IDs and check them."""
-    given = tuple(
-        filter(None, (options.items_id_column, options.item_column, options.title_column))
-    )
+def read_item_file(source: Source, options: ReadOptions) -> RawTable:
+    given = filter(None, (options.items_id_column, options.item_column, options.title_column))
     encoding = options.items_encoding or options.encoding
-    wanted = WantedColumns(False, given, encoding, options.items_sheet, options.items_query)
-    table = read_raw(source, wanted)
+    wanted = WantedColumns(False, tuple(given), encoding, options.items_sheet, options.items_query)
+    return source if isinstance(source, RawTable) else read_raw(source, wanted)
+
+
+def possible_ids(table: RawTable, options: ReadOptions) -> pl.Series:
+    """The values of every column that may hold the items' IDs."""
+    given = options.items_id_column and table.find(options.items_id_column)
+    names = (
+        [given] if given in table.columns else table.columns[:1] + ranked("item id", table.columns)
+    )
+    return pl.concat([pl.Series(dtype=pl.String), *map(table.text, names)])
+
+
+def read_items(
+    source: Source,
+    options: ReadOptions = DEFAULTS,
+    log: EventLog | None = None,
+    has_titles: bool = False,
+) -> ItemTable:
+    """Read items from a path, a URL or a data frame. `log` helps to find the IDs and check them.
+
+    `has_titles` says that the items go into a catalog which has its titles already.
+    """
+    table = read_item_file(source, options)
     warnings = [message for part in table.parts for message in part.warnings]
     columns = ColumnChooser(table)
     column = _id_column(columns, options, log)
-    title = options.title_column and named_column(table, options.title_column, "--title-column")
+    title = options.title_column and table.named(options.title_column, "--title-column")
     table = _with_product_text(columns.table, column, title)
     ids = read_ids(table, column, warnings)
 
@@ -52,10 +69,11 @@ def read_items(
     others.columns = unique_names(["item_id", *others.columns])[1:]
     frame = pl.DataFrame([ids.cells().alias("item_id"), *others]).filter(drops.kept)
     if frame["item_id"].is_duplicated().any():
-        frame = _one_row_each(frame, warnings)
-    items = item_table(frame, options.decimal_comma, title)
+        frame = _one_row_each(frame, [] if table.lists else warnings)  # Variants may differ.
+    items = item_table(frame, options, title)
     warnings += items.warnings
-    if items.text_columns and not items.title_column and not ranked("title", table.names):
+    is_untitled = not (has_titles or items.title_column or ranked("title", table.names))
+    if items.text_columns and is_untitled:
         warnings.append(
             f"No column of {table.name} has a usual name for a title, so items are shown by their "
             f"IDs. Pass --title-column with one of {listed(items.text_columns)}."
@@ -66,59 +84,36 @@ def read_items(
 
 
 def _id_column(columns: ColumnChooser, options: ReadOptions, log: EventLog | None) -> str:
+    """The column whose values are the log's items. Where several are, or none, names decide."""
     table = columns.table
     columns.by_flag("item id", ID_FLAG, options.items_id_column)
-    if columns.chosen:
-        return columns.chosen["item id"]
-    in_log = options.item_column or (log and log.report.columns.get("item")) or ""
+    in_log = options.item_column or options.found_item_column or ""
+    in_log = (log and log.report.columns["item"]) or in_log
     same = [name for name in columns.free if key(name) == key(in_log) and table.has_header]
-    named = ranked("item id", columns.free)
-    if log and (matching := _best_match(table, log, same, columns.free)):
-        return columns.take("item id", matching, "by its values")
-    if same or not table.has_header:
-        return columns.take("item id", (same or columns.free)[0], "as in the log")
-    has_id_name = bool(named) and rank("item id", named[0]) in range(4)
-    # Titles serve as IDs only where they come first and no ID column was meant.
-    leads = named[:1] == columns.free[:1] == ranked("item id", table.names)[:1]
-    if (has_id_name or leads) and (column := columns.by_name("item id", ID_FLAG)):
+    named = same + ranked("item id", columns.free)
+    shares = {}
+    for name in columns.free if log else ():
+        cells = table.text(name).str.strip_suffix(".0")
+        is_key = cells.n_unique() > len(cells) / 2 and not has_role(name, "price", "measure")
+        if log and (name in named or is_key):
+            shares[name] = log.item_ids.is_in(cells.implode()).sum() / len(log.item_ids)
+    # A row number holds every small ID, so a column need only match about as well as the best.
+    enough = max(0.5, GOOD_MATCH * max(shares.values(), default=0))
+    joining = [name for name in shares if shares[name] > (0.5 if name in same else enough)]
+    joining = joining or same or [name for name in named if shares.get(name)]
+    if not table.has_header and not columns.chosen:
+        return columns.take("item id", (joining or columns.free)[0], "by its position")
+
+    def judge(name: str) -> Evidence:
+        """Titles serve as IDs only where they come first and no ID column was meant."""
+        leads = [name] == columns.free[:1] == ranked("item id", table.names)[:1]
+        is_vague = rank("item id", name) >= VAGUE_FROM["item id"]
+        is_likely = (leads or not is_vague or name in joining) and not _is_saved_index(table, name)
+        return Evidence.NONE if is_likely or joining == [name] else Evidence.AGAINST
+
+    if column := columns.choose("item id", ID_FLAG, judge, joining or None, same):
         return column
     raise columns.missing("item id", ID_FLAG)
-
-
-def _best_match(table: RawTable, log: EventLog, same: list[str], names: list[str]) -> str | None:
-    """The column whose values are the log's items. `same` are named as the log's column is.
-
-    A row number holds every small ID, so among columns that match about as well, the name decides.
-    """
-    shares = {}
-    for name in names:
-        cells = table.text(name)
-        is_named = name in same or rank("item id", name) is not None
-        is_measure = has_role(name, "price", "measure")
-        if is_named or (not is_measure and cells.n_unique() > len(cells) / 2):
-            found = log.item_ids.is_in(cells.str.strip_suffix(".0").implode())
-            shares[name] = int(found.sum()) / len(found)
-    best = max(shares.values(), default=0)
-    if same and shares[same[0]] > 0.5:
-        return same[0]
-    enough = GOOD_MATCH * best if best > 0.5 else best
-
-    def preference(name: str) -> tuple[bool, int, bool, float]:
-        tier = rank("item id", name)
-        counts_rows = is_row_number(table.text(name))
-        return name not in same, 99 if tier is None else tier, counts_rows, -shares[name]
-
-    close = sorted((name for name in shares if shares[name] >= enough > 0), key=preference)
-    if not close or (best <= 0.5 and (same or preference(close[0])[1] == 99)):
-        return None
-    for other in close[1:2]:
-        differs = not table.text(other).equals(table.text(close[0]))
-        if preference(other) == preference(close[0]) and differs and table.has_header:
-            raise InputError(
-                f"{table.name}: {quoted(close[0])} and {quoted(other)} both hold the log's items, "
-                f"and they differ. Pass {ID_FLAG} to choose."
-            )
-    return close[0]
 
 
 def _with_product_text(table: RawTable, id_column: str, title: str | None) -> RawTable:
@@ -146,9 +141,7 @@ def _with_product_text(table: RawTable, id_column: str, title: str | None) -> Ra
 
 def _is_saved_index(table: RawTable, name: str) -> bool:
     """A saved row number, or the empty column that a trailing separator makes."""
-    if rank("row number", name) is None:
-        return False
-    return table.text(name).str.contains(r"^\d+$").all()
+    return has_role(name, "row number") and table.text(name).str.contains(r"^\d+$").all()
 
 
 def _one_row_each(frame: pl.DataFrame, warnings: list[str]) -> pl.DataFrame:

@@ -2,7 +2,10 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from functools import lru_cache
+
+from segue.data.event_types import EventMeanings
 
 _ID = "(id|ids|uuid|guid|key|code|no|nr|num|number|ref|idx|hash)"
 _USER = (
@@ -10,9 +13,10 @@ _USER = (
     "|student|kunde|kunden|cliente|usuario|utilisateur)"
 )
 _ITEM = (
-    "(item|lineitem|product|prod|article|movie|film|book|song|track|video|game|news|recipe|course"
-    "|anime|listing|goods|artikel|produkt|produit|producto|articulo)s?"
+    "(item|product|prod|article|movie|film|book|song|track|video|game|news|recipe|course|anime"
+    "|listing|goods|artikel|produkt|produit|producto|articulo)"
 )
+_LINE = "((order|cart|basket)?(line|item|lineitem|product)s?)"
 _ACT = (
     "(event|order|invoice|purchase|transaction|trans|txn|sale|click|view|visit|review|rating"
     "|interaction|action|activity|log|play|hit|derived|bestell)"
@@ -21,16 +25,18 @@ _ORDER = "((sales)?order|invoice|transaction|txn|receipt|basket|checkout|purchas
 _EVENT = "(event|action|interaction|behaviou?r|activity|engagement)"
 _WHEN = "(timestamp|tstamp|datetime|date|time|ts|dt|datum)"
 _UNIT = "(utc|gmt|local|iso|unix|epoch|s|sec|secs|seconds|ms|millis|us|usec|micros|ns)?"
+_DONE = "(occurred|ordered|purchased|viewed|clicked|rated|played|watched|seen|read|placed)"
+_PRICE = "(price|cost|amount|preis|prix|precio|prezzo|preco|prijs|pris|cena|цена)"
 
-# For each role, patterns from the surest name to the least sure. `rank` gives a name twice its
-# pattern's position, plus one if it is nested. A row number goes by "id", "index" or no name at
-# all, so none of those is a name for a log's user or item.
+# For each role, patterns from the surest name to the least sure. A row number goes by "id", "index"
+# or no name at all, so none of those is a name for a log's user or item.
 NAMES = {
     "user": (
         f"{_USER}(unique|user)?{_ID}|id{_USER}|uid|kundennummer",
-        f"{_USER}s?|(account|person|profile|contact|household|client){_ID}|client",
+        f"{_USER}s?|(account|person|profile|contact|household|client){_ID}|client"
+        f"|({_ACT}|external|app|billing){_USER}{_ID}",
         f"({_USER}|billing|contact)?e?mail(address)?",
-        f"{_USER}(name|login)|login",
+        f"({_USER}|profile)(name|login)|login",
     ),
     "visitor": (
         f"(full)?visitor{_ID}?|(userpseudo|anonymous|anon|cookie|distinct|guest|domainuser){_ID}",
@@ -51,34 +57,45 @@ NAMES = {
         "|(event|hit)(index|number|order)",
     ),
     "item": (
-        f"{_ITEM}{_ID}|id{_ITEM}|({_ITEM}|variant)?skus?{_ID}?|(parent)?asins?|stockcode|iid"
-        f"|variant{_ID}|artikelnummer",
+        f"{_ITEM}{_ID}|id{_ITEM}|({_ITEM}s?|{_LINE}|variant)?skus?{_ID}?|(parent)?asins?|stockcode"
+        f"|iid|variants?{_ID}|artikelnummer|(?!item){_ITEM}s{_ID}|(imdb|tmdb)(id)?|t?const",
         f"(content|business|venue|app|post|offer|artist|album|material|part){_ID}|aid|pid"
-        f"|({_ITEM}|variant)?(isbn(10|13)?|ean(13)?|upc|gtin|barcode|handle|slug)",
+        f"|({_ITEM}|variant)?(isbn(10|13)?|ean(13)?|upc|gtin|barcode|handle|slug)"
+        f"|(?!order|line|cart|basket|.*(line|order)item).+({_ITEM}id|sku)",
         _ITEM,
-        f"{_ITEM}(name|title)",
-        "title",
+        f"{_ITEM}s|{_LINE}{_ID}",  # A list or a count; an item's ID or an order line's own.
+        f"({_ITEM}s?|{_LINE})(name|title)",
+        "title|name",
     ),
     "time": (
+        f"{_DONE}(at|on|{_WHEN}){_UNIT}|{_WHEN}{_DONE}|watchdate",
         f"(unix|epoch|utc|local)?{_ACT}?{_WHEN}{_UNIT}|(unix|epoch){_UNIT}|tdat|when"
-        f"|{_WHEN}of{_ACT}|order(purchase|placed){_WHEN}|zeit|zeitstempel|uhrzeit|fecha|heure"
-        "|(occurred|ordered|purchased|viewed|clicked|rated|played|watched|placed)(at|on)",
-        f"{_ACT}?(created|creation|create)(at|on|{_WHEN})?{_UNIT}|date(created|added)|day",
-        f"(paid|processed|received|sent|added|started|recorded|logged)(at|on|{_WHEN})",
+        f"|{_WHEN}of{_ACT}|order(purchase|placed){_WHEN}|zeit|zeitstempel|uhrzeit|fecha|heure",
+        f"{_ACT}?(created|creation|create)(at|on|{_WHEN})?{_UNIT}|date(created|added){_UNIT}|day"
+        f"|(original|client|device|dvcecreated){_ACT}?{_WHEN}|start{_WHEN}",
+        f"(paid|processed|added|started|recorded|logged)(at|on|{_WHEN})",
+        f".*(sent|received|upload(ed)?|server|collector)(at|on|{_WHEN}){_UNIT}",
     ),
     "type": (
         f"({_EVENT}|transaction|feedback|reaction)(type|name|kind)|btag",
         _EVENT,
         "type|kind|feedback|reaction|signal|verb",
     ),
-    "rating": (f"({_USER}|{_ITEM}|star|review)?ratings?|stars|overall", "(review)?score|rate"),
+    "rating": (
+        f"({_USER}|my|your|star|review)?ratings?(10)?|stars|overall",
+        f"(review|my|{_USER})?score|rate|{_ITEM}rating",
+    ),
     "quantity": (
         f"({_ITEM}|order)?(quantity|qty)(ordered|sold)?|units(sold)?|menge|cantidad|quantite",
     ),
-    "status": ("(order|financial|payment|transaction)?status",),
+    "status": (f"({_LINE}|order|financial|payment|transaction|fulfill?ment|post)?stat(us|e)",),
+    "undone": (
+        f"(is|was|date|order|{_LINE})?(cancell?ed|refunded|returned|voided|failed)(at|on|date)?"
+        "|(cancel(l?ation)?|refund|return)(date|reason)",
+    ),
     "clicked": ("(is|was|has)?click(ed)?|label",),
     "title": (
-        f"({_ITEM}|display)?title|{_ITEM}name|titel|titre|titulo|bezeichnung",
+        f"({_ITEM}s?|{_LINE}|display)?title|({_ITEM}s?|{_LINE})name|titel|titre|titulo|bezeichnung",
         f"(display)?name|nom|nombre|{_ITEM}",
     ),
     "description": (f"({_ITEM}|short|long|detail)?(description|desc)|beschreibung|bodyhtml",),
@@ -86,8 +103,12 @@ NAMES = {
         f"({_ITEM}|main|sub)?(brand|category|categories|genres?)(name|code|path|[1-5])?"
         f"|{_ITEM}type|vendor|manufacturer",
     ),
-    "list": (f"({_ITEM})?(tags|genres|categories|keywords|labels|colou?rs|topics|collections)",),
-    "price": (".*(price|cost|amount|preis|prix|precio|prezzo|preco|prijs|pris|cena|цена)(.{3})?",),
+    "list": (
+        f"({_ITEM})?(tags|genres|categories|keywords|labels|colou?rs|topics|collections|brands"
+        "|authors|artists|directors)",
+    ),
+    "price": (f".*{_PRICE}(.{{3}})?",),
+    "currency": (".*(currency(code|id)?|wahrung|devise|moneda|waluta)",),
     "measure": (".*(weight|stock|quantity|rating)(.{3})?",),
     "product": (f"handle|(item|product)?group{_ID}|parent({_ITEM}|sku)?{_ID}?|product{_ID}",),
     "code": (".*(sku|asin|isbn(10|13)?|gtin|barcode|zip|zipcode|postcode|phone)|ean(13)?|upc",),
@@ -96,19 +117,26 @@ NAMES = {
 # In an item file, a plain "id" is the item's.
 NAMES["item id"] = (NAMES["item"][0], f"{_ID}|{NAMES['item'][1]}", *NAMES["item"][2:])
 
+VAGUE_FROM = {"item": 3, "item id": 3, "order": 3, "type": 2, "rating": 0}
+"""From this rank on, a name counts only if the column's values bear it out."""
+UNNAMED = 99
+"""The rank of a column that only its values propose."""
+ITEM_NAMES_FROM = 4
+"""From this rank on, an item column holds names rather than IDs."""
+UPLOAD_TIME = 4
+"""The rank of a time at which an event was sent or received."""
+
 WHO = ("user", "visitor", "session", "device")
 """The roles that can say whose history a row is in, with no flag."""
 
 TEXT_ROLES = ("title", "description", "facet", "list")
 
-ITEM_NAMES_FROM = 6
-"""From this rank on, an item column holds names rather than IDs."""
-
-DATE_AND_CLOCK = r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})[ T,]+\d\d?:\d\d"
+DATE_AND_CLOCK = r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})[ T,]+\d\d?:\d\d"
 """A cell that shows a column to hold times, whatever the language of its name."""
 
-EVENT_WORDS = r"(?i)view|click|cart|purchase|buy|order|like|play|wish|refund|^(pv|fav|sale)$"
-"""What tells a column named "type" that holds events from one that holds kinds of product."""
+_VERB = "(view|click|cart|add|play|watch|read|open|visit|share|rat|checkout|pv)(e?s|e?d|e|ing)?"
+_NOUN = f"({_ITEM}|page|details?|content|list|to|basket|bag|begin|start(ed)?|pdp)"
+_PLAIN_EVENT = re.compile(f"({_NOUN}|{_VERB}){{0,2}}{_VERB}({_NOUN}|{_VERB}){{0,3}}")
 
 
 @lru_cache(maxsize=4096)
@@ -118,36 +146,33 @@ def key(name: str) -> str:
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", bare).casefold()))
 
 
-@lru_cache(maxsize=4096)
-def rank(role: str, name: str) -> int | None:
-    """How surely a name means a role, from 0 for surest. None if it doesn't.
+@lru_cache(maxsize=16_384)
+def rank(role: str, name: str) -> int:
+    """How surely a name means a role, from 0 for surest to UNNAMED.
 
-    A nested field counts by its path ("user.id") or, a little less surely, by its last steps.
+    A nested field counts by its path ("user.id") or by its last steps.
     """
-    steps = name.split(".")
-    spellings = key(name), key("".join(steps[-2:])), key(steps[-1])
+    spellings = {key(name), key("".join(name.split(".")[-2:])), last_step(name)}
     for tier, pattern in enumerate(NAMES[role]):
-        for nested, spelling in enumerate(spellings):
-            if re.fullmatch(pattern, spelling):
-                return 2 * tier + bool(nested)
-    return None
+        if any(re.fullmatch(pattern, spelling) for spelling in spellings):
+            return tier
+    return UNNAMED
 
 
 def has_role(name: str, *roles: str) -> bool:
-    return any(rank(role, name) is not None for role in roles)
+    return any(rank(role, name) < UNNAMED for role in roles)
 
 
-def ranked(role: str, names: list[str]) -> list[str]:
-    """The names that could mean a role, the surest first."""
-    ranks = {name: found for name in names if (found := rank(role, name)) is not None}
-    return sorted(ranks, key=ranks.__getitem__)
+def ranked(role: str, names: Iterable[str]) -> list[str]:
+    """The names that could mean a role, the surest and least nested first."""
+    found = [name for name in names if has_role(name, role)]
+    return sorted(found, key=lambda name: (rank(role, name), name.count(".")))
 
 
-def are_alike(role: str, one: str, other: str) -> bool:
-    """Whether two names of a role are as sure as each other, however they are nested."""
-    tiers = {(rank(role, name) or 0) // 2 for name in (one, other)}
-    # A list named "items" holds what "item_id" does.
-    return len(tiers) == 1 or (role == "item" and tiers == {0, 2} and key(other).endswith("s"))
+def is_event_word(text: str) -> bool:
+    """Whether a cell names what a user did. An order's status, such as "paid", doesn't."""
+    is_known = EventMeanings().kind(text[:60]) not in ("click", "fulfilment", "refund")
+    return is_known or bool(_PLAIN_EVENT.fullmatch(key(text[:60])))
 
 
 def last_step(name: str) -> str:
@@ -158,7 +183,15 @@ def last_step(name: str) -> str:
 def is_code(name: str) -> bool:
     """Whether a column's digits label something rather than measure it."""
     last_word = re.search(r"(?i:(^|[\W_])(id|code|no))$|[a-z](Id|ID|Code|No)$", name)
-    return bool(last_word) or rank("code", name) is not None
+    return bool(last_word) or has_role(name, "code")
+
+
+def is_date_name(name: str) -> bool:
+    """Whether a name promises dates, so that a number or a short date under it is one."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name).casefold()
+    return bool(
+        re.search(r"\b(date|datum|timestamp|published|released|expires)\b| (at|ts)$", words)
+    )
 
 
 def hints_at_time(name: str) -> bool:
@@ -170,4 +203,8 @@ def hints_at_time(name: str) -> bool:
 def is_another_time(name: str) -> bool:
     """Whether a name is that of a time other than the event's, such as a delivery's."""
     others = "birth|dob|sign|regist|join|releas|publi|expir|deliver|ship|cancel|first|last|updat"
-    return bool(re.search(f"{others}|modif|fulfil|export|sync|^etl|load|ingest|insert", key(name)))
+    return bool(
+        re.search(
+            f"{others}|modif|fulfil|export|sync|^etl|load|ingest|insert|refund|return", key(name)
+        )
+    )

@@ -12,6 +12,7 @@ from segue.data.event_types import KIND_OPTIONS, OPTIONS, Meaning, event_type_ke
 from segue.errors import InputError, describe
 
 if TYPE_CHECKING:
+    from segue.data.event_log import ItemTable
     from segue.data.read_report import Report
 
 TYPE_OPTIONS = (*OPTIONS, *KIND_OPTIONS)
@@ -113,6 +114,10 @@ class ReadOptions(BaseModel):
 
     event_meanings: dict[str, Meaning] = Field(default_factory=dict)
     """Not a flag. Training records here what each of its log's event types meant."""
+    found_item_column: str | None = None
+    """Not a flag. The column that training took for the item, which wins in a later log too."""
+    currencies: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    """Not a flag. The currencies of each column of prices in the catalog."""
     context_is_optional: bool = False
     """Not a flag. A log may lack the context columns that only its bundle names."""
 
@@ -179,15 +184,16 @@ class ReadOptions(BaseModel):
         optional = {"context_is_optional": not self.context_columns}
         return stored.model_copy(update=unsaid | optional | given)
 
-    def with_findings(self, report: "Report") -> "ReadOptions":
-        """These options, recording what a log's event types and ratings were taken to mean."""
-        scale = report.rating_scale or self.rating_scale
-        return self.with_meanings(report.event_meanings).model_copy(update={"rating_scale": scale})
-
-    def with_meanings(self, meanings: Mapping[str, str]) -> "ReadOptions":
-        """These options, recording what each of a log's event types was taken to mean."""
-        found = {name: Meaning(meaning) for name, meaning in meanings.items()}
-        return self.model_copy(update={"event_meanings": self.event_meanings | found})
+    def with_findings(self, report: "Report", items: "ItemTable | None" = None) -> "ReadOptions":
+        """These options, recording what was worked out of a log and its item file."""
+        meanings = {name: Meaning(meaning) for name, meaning in report.event_meanings.items()}
+        found = {
+            "event_meanings": self.event_meanings | meanings,
+            "rating_scale": report.rating_scale or self.rating_scale,
+            "found_item_column": report.columns.get("item"),
+            "currencies": self.currencies | (items.currencies if items else {}),
+        }
+        return self.model_copy(update=found)
 
     def to_store(self, items_id_column: str | None) -> dict[str, Any]:
         """What later commands should assume. A kept encoding would garble a later UTF-8 file."""

@@ -1,7 +1,10 @@
 """Another recommender's lists, as `segue score` writes them: `user_id,rank,item_id`."""
 
+from dataclasses import replace
+
 import polars as pl
 
+from segue.data.formulas import SCORE_COLUMNS, unguard_formulas
 from segue.errors import InputError
 from segue.readers.cells.ids import read_ids
 from segue.readers.formats.header import WantedColumns
@@ -20,6 +23,9 @@ def read_rankings(source: Source, options: ReadOptions) -> pl.DataFrame:
         raise InputError(
             f"{table.name} needs the columns {', '.join(COLUMNS)}. It has {listed(table.names)}."
         )
+    if table.parts[0].format.startswith("text") and tuple(table.names[:4]) == SCORE_COLUMNS:
+        ids = (unguard_formulas(table.text(column)) for column in (user, item))
+        table = replace(table, frame=table.frame.with_columns(ids))
     ranks = table.text(rank).str.replace(",", ".").cast(pl.Float64, strict=False)
     users, items = (read_ids(table, column, []).cells() for column in (user, item))
     frame = pl.DataFrame({"user_id": users, "rank": ranks.fill_nan(None), "item_id": items})

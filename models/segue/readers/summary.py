@@ -14,14 +14,17 @@ if TYPE_CHECKING:
 def summary_lines(log: "EventLog", items: "ItemTable | None") -> Iterator[str]:
     report = log.report
     yield totals(report)
-    chosen = (f"{role} {quoted(name)}" for role, name in report.columns.items() if name)
-    yield f"Columns: {', '.join(chosen)}"
+    yield f"Columns: {column_list(report)}"
     if report.dropped:
         reasons = (f"{reason} {count:,}" for reason, count in report.dropped.items())
         yield f"Dropped: {', '.join(reasons)}"
     if items:
         text = listed(items.text_columns) or "no column"
         yield f"Item text: {counted(len(items.frame), 'item')}, described by {text}"
+
+
+def column_list(report: "Report") -> str:
+    return ", ".join(f"{role} {quoted(name)}" for role, name in report.columns.items() if name)
 
 
 def all_warnings(log: "EventLog", items: "ItemTable | None") -> tuple[str, ...]:

@@ -1,4 +1,6 @@
 import io
+import json
+from datetime import UTC, date, datetime
 
 import pytest
 import xlsxwriter
@@ -26,6 +28,14 @@ from segue.readers.options import ReadOptions
         ("tags", ["a, b", ""], [["a", "b"], None]),
         ("features", ["['a, b', 'c']", "[]"], [["a, b", "c"], []]),
         ("category", ["Hair > Creams, Gels"], ["Hair > Creams, Gels"]),
+        ("from", ["2024-07-15", "", "0000-00-00"], [date(2024, 7, 15), None, None]),
+        ("since", ["15.07.2024", "1 Aug 2024"], [date(2024, 7, 15), date(2024, 8, 1)]),
+        ("published", ["2024-07-15T11:00:00+02:00"], [datetime(2024, 7, 15, 9, tzinfo=UTC)]),
+        ("created_at", ["1721034000"], [datetime(2024, 7, 15, 9, tzinfo=UTC)]),
+        ("released", ["1999", "2004"], [1999, 2004]),
+        ("views", ["1721034000"], [1721034000]),
+        ("edition", ["Red Mug 2024", "1.2.2024b"], ["Red Mug 2024", "1.2.2024b"]),
+        ("tags", ['[{"id": 1, "name": "gift"}]', "sale"], [["gift"], ["sale"]]),
         ("sold", ["TRUE", "false"], [True, False]),
     ],
 )
@@ -132,8 +142,46 @@ def test_a_title_in_any_language_is_named_by_its_flag(save, read):
     assert read("user,sku,nazwa\nu,a,Kubek\n", title_column="nazwa").titles.title_column == "nazwa"
 
 
-def test_mixed_currencies_are_pointed_out(save):
-    assert "mixes currencies" in read_items(save("sku,price\na,5 USD\nb,4 EUR\n")).warnings[0]
+@pytest.mark.parametrize(
+    "rows", ["price a,$5 b,400_JPY c,USD_7", "price,currency a,5,usd b,400,JPY c,7,USD"]
+)
+def test_prices_in_different_currencies_are_never_one_column_of_numbers(save, rows):
+    items = read_items(save("sku," + rows.replace(" ", "\n").replace("_", " ")))
+    assert items.frame["price"].dtype.to_python() is str
+    assert items.frame["price_USD", "price_JPY"].rows() == [(5, None), (None, 400), (7, None)]
+    assert '"price_JPY", "price_USD"' in items.warnings[0]
+
+
+def test_a_later_file_is_compared_with_the_currencies_of_the_catalog(save, read):
+    report = read("user,sku\n1,a\n").report
+    stored = ReadOptions().with_findings(report, read_items(save("sku,price\na,5 EUR\n")))
+    assert read_items(save("sku,price\nb,€4\n"), stored).frame.rows() == [("b", 4)]
+    assert read_items(save("sku,price\nb,£4\n"), stored).frame.rows() == [("b", "£4", None, 4)]
+
+
+def test_a_date_that_goes_two_ways_stays_text_until_a_flag_settles_it(save):
+    path = save("sku,added\na,02/04/2025\n")
+    assert "--date-format" in read_items(path).warnings[0]
+    options = ReadOptions(date_format="%d/%m/%Y", timezone="Asia/Tokyo")
+    assert read_items(path, options).frame["added"][0] == date(2025, 4, 2)
+
+
+def test_categories_and_tags_given_as_objects_are_their_names(save):
+    lamp = {"id": 1, "categories": [{"id": 2, "name": "Lighting"}], "brand": {"name": "Lux"}}
+    mugs = [
+        {"id": 2, "categories": {"name": "Mugs"}, "brand": "Clay"},
+        {"id": 3, "categories": "Pots"},
+    ]
+    assert read_items(save(json.dumps([lamp, *mugs]))).frame.rows() == [
+        ("1", ["Lighting"], "Lux"),
+        ("2", ["Mugs"], "Clay"),
+        ("3", ["Pots"], None),
+    ]
+
+
+def test_no_title_is_missed_where_the_catalog_has_them(save):
+    path = save("sku,category\na,Clearance\n")
+    assert [len(read_items(path, has_titles=has).warnings) for has in (False, True)] == [1, 0]
 
 
 FEEDS = {
@@ -163,10 +211,10 @@ def test_a_product_feed_is_read_in_the_encoding_that_it_declares(save, kind, tag
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('<!DOCTYPE r [<!ENTITY a "b">]><r><item><id>&a;</id></item></r>', "line 1 declares"),
+        ('<!DOCTYPE r [<!ENTITY a "b">]><r><item><id>&a;</id></item></r>', "entities are disabled"),
         ("<rss>\n<item><id>1</item></rss>", "not valid XML.*line 2"),
         ("<rss><title>Shop</title></rss>", "no <item>"),
-        ("<a>" * 10**5, "nested"),
+        ("<a>" * 10**4 + "</a>" * 10**4, "nested"),
     ],
     ids=["entity", "unclosed", "no records", "deep"],
 )

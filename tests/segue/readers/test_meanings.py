@@ -7,6 +7,7 @@ from segue.data.catalog import Catalog
 from segue.data.event_types import EventMeanings, event_type_name
 from segue.data.mapped_log import MappedLog
 from segue.errors import InputError
+from segue.readers.events import read_log
 from segue.readers.options import ReadOptions
 
 USUAL = {
@@ -45,7 +46,7 @@ def test_flags_change_meanings_and_a_bundle_records_them(read):
     flags = {"keep_events": "Impression", "dislike_events": "refund", "ignore_events": "dislike"}
     log = read(FEEDBACK, **flags)
     assert (log.report.events, log.dislikes["item_id"].to_list()) == (3, ["b"])
-    stored = ReadOptions(**flags).with_meanings(log.report.event_meanings).to_store(None)
+    stored = ReadOptions(**flags).with_findings(log.report).to_store(None)
     assert stored["event_meanings"]["like"] == "interest"
     assert EventMeanings.from_options(stored).of("refund") == "dislike"
     later = ReadOptions(ignore_events="impression").over(ReadOptions.model_validate(stored))
@@ -61,15 +62,60 @@ def test_a_negative_quantity_is_a_return(read, negative):
     assert read(rows, keep_events="return").report.events == 3
 
 
-def test_a_column_of_clicks_is_pointed_out(read):
-    rows = "user,sku,is_click\n1,a,0\n1,b,1\n"
-    assert '--where "is_click=1"' in read(rows).report.warnings[-1]
-    assert "is_click" not in read(rows, where="is_click=1").report.warnings[-1]
+@pytest.mark.parametrize(
+    ("column", "kept", "dropped", "reason"),
+    [
+        ("is_click", "1", "0", "not clicked"),
+        ("clicked", "TRUE", "FALSE", "not clicked"),
+        ("Order Status", "partially_refunded", "Cancelled", "cancelled order"),
+        ("status", "wc-completed", "wc-failed", "cancelled order"),
+        ("Cancelled at", "", "2025-03-10 09:00", "cancelled order"),
+        ("is_refunded", "false", "true", "cancelled order"),
+        ("rating", "3", "2", "low rating"),
+        ("Stars", "★★★½", "★½", "low rating"),
+        ("rating", "4.0 out of 5 stars", "1/5", "low rating"),
+    ],
+)
+def test_only_interest_is_interest_unless_a_flag_keeps_all(read, column, kept, dropped, reason):
+    rows = f"user,sku,{column}\n1,a,{kept}\n1,b,{dropped}\n"
+    log = read(rows)
+    assert (log.item_ids.to_list(), log.report.dropped) == (["a"], {reason: 1})
+    assert any("--keep-all" in message for message in log.report.warnings)
+    assert read(rows, keep_all=True).report.events == 2
 
 
-def test_cancelled_orders_are_pointed_out(read):
-    log = read("user,sku,Order Status\n1,a,Cancelled\n1,b,Complete\n")
-    assert '--where "Order Status!=Cancelled"' in log.report.warnings[-1]
+def test_a_cancelled_order_takes_all_its_lines_but_a_return_only_its_own(read):
+    rows = "user,order_id,sku,{}\n1,7,a,2025-03-10\n1,7,b,\n1,8,c,\n"
+    assert read(rows.format("Cancelled at")).item_ids.to_list() == ["c"]
+    assert read(rows.format("returned_at")).item_ids.to_list() == ["b", "c"]
+
+
+def test_a_later_purchase_or_like_undoes_a_dislike_or_a_low_rating(save):
+    rows = (
+        "user,sku,ts,event,rating 1,a,1,dislike, 1,a,2,purchase, 1,b,3,rate,1 1,b,4,rate,5"
+        " 1,c,5,purchase, 1,c,6,rate,2 1,d,7,hide, 1,d,8,view, 2,a,1,dislike, 1,e,9,rate,1"
+    )
+    first = save(rows.replace(" ", "\n"))
+    log = read_log(first)
+    assert log.dislikes.drop("timestamp").rows() == [
+        ("1", "c", "dislike"),
+        ("1", "d", "hide"),
+        ("1", "e", "dislike"),
+        ("2", "a", "dislike"),
+    ]
+    assert (log.report.events, log.report.dropped) == (4, {"dislike": 3, "low rating": 3})
+    later = save("user,sku,ts,event\n1,e,20,like\n", "later.csv")
+    assert read_log([later, first]).dislikes["item_id"].to_list() == ["c", "d", "a"]
+
+
+def test_a_bundle_keeps_its_logs_scale_and_weights_are_no_ratings(read):
+    report = read("user,sku,rating\n1,a,9\n1,b,4\n").report
+    stored = ReadOptions().with_findings(report).to_store(None)
+    assert read("user,sku,rating\n1,a,5\n1,b,3\n", **stored).item_ids.to_list() == ["a"]
+    weights = "user,sku,rating\n" + "".join(f"{n},a,{1 if n % 5 else 3}\n" for n in range(30))
+    log = read(weights)
+    assert (log.report.events, "--rating-scale" in log.report.warnings[0]) == (30, True)
+    assert read(weights, rating_scale=(1, 5)).report.events == 6
 
 
 SHOPS = "user,sku,Country,store\n1,a,France,3.0\n2,b,Spain,3.0\n3,c,France,4.0\n4,d,,4.0\n"

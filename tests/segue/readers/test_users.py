@@ -94,6 +94,13 @@ def test_a_till_is_told_from_a_wholesaler_by_its_pace(read, orders_a_day, is_per
     assert any('"999" (40 rows)' in message for message in log.report.warnings) != is_person
 
 
+@pytest.mark.parametrize("orders", [5, 25])
+def test_a_keen_customer_is_one_person(read, orders):
+    rows = [f"17,a@s,{n},a,{T + 60 * n}" for n in range(orders)]
+    rows += [f"{n},{n}@s,{n},b,{T}" for n in range(100, 103)]
+    assert read("\n".join(["customer,email,order_id,sku,ts", *rows])).report.users == 4
+
+
 def test_with_nothing_to_fall_back_on_a_placeholder_is_dropped_and_flags_overrule(read):
     rows = "user,sku\n" + "0,a\n" * 30 + "t,a\n" * 60 + "".join(f"{n},b\n" for n in range(10, 50))
     log = read(rows)

@@ -1,12 +1,20 @@
-"""An item file's columns as text, lists, numbers or yes-and-no, and which ones describe an item."""
+"""An item file's columns as text, lists, numbers, dates or flags, and which describe an item."""
+
+from collections.abc import Callable
 
 import polars as pl
 
 from segue.data.event_log import ItemTable
+from segue.data.visits import DAY
+from segue.errors import InputError
 from segue.readers.cells import numbers
 from segue.readers.cells.dates import null_unless
-from segue.readers.formats.nested import LIST_LITERAL, split_at, split_list_literals
-from segue.readers.names import TEXT_ROLES, has_role, is_code, key, ranked
+from segue.readers.cells.times import read_times
+from segue.readers.formats.header import spread_sample
+from segue.readers.formats.packed_cells import LIST_LITERAL, split_at, split_list_literals
+from segue.readers.names import TEXT_ROLES, has_role, is_code, is_date_name, key, ranked
+from segue.readers.options import DEFAULTS, ReadOptions
+from segue.readers.sources.table import as_text
 from segue.readers.wording import counted, listed, quoted
 
 # Links, file names, dates, yes-and-no, and single words that hold digits or no letter.
@@ -14,12 +22,13 @@ _NOT_WORDS = (
     r"(?i)^(https?:|www\.|s3:|gs:|/|data:)|^\S+\.(jpe?g|png|gif|webp|html?)$|^(yes|no|y|n)$"
     r"|^[\x21-\x7e]*\d[\x21-\x7e]*$|^[\P{L}]*$|^\d{4}-\d\d-\d\d|^\d\d?.[a-z]{3}.\d{4}$|^\{.*:"
 )
+_DATE = r"^(\w+,? )?(\d{4}[-/.]\d\d?[-/.]\d\d?|\w{1,9}[-/. ]\w{1,9}[-/.,]? ?\b(19|20)\d\d)\b"
+_TIME_OF_DAY = r"[1-9]\d?:|:\d?[1-9]|^\d{5}[.,]\d*[1-9]|\d{9}"
+_NO_DATE = r"^(0000-00-00|0001-01-01|0$|(?i:nat)$)"
 _NOT_ABOUT_THE_ITEM = ("status", "currency", "availability", "handle", "slug")
 
 
-def item_table(
-    frame: pl.DataFrame, decimal_comma: bool | None, title: str | None = None
-) -> ItemTable:
+def item_table(frame: pl.DataFrame, options: ReadOptions, title: str | None = None) -> ItemTable:
     """Type the columns that follow `item_id`. `title` is the title's column, if a flag names it."""
     warnings: list[str] = []
     cells = frame.drop("item_id").get_columns()
@@ -33,29 +42,72 @@ def item_table(
     }
     # A column such as 1,250 can be read two ways, and the file's other columns may say which.
     conventions = {numbers.uses_decimal_comma(column) for column in numeric.values()} - {None}
-    if decimal_comma is None and len(conventions) == 1:
-        decimal_comma = conventions.pop()
+    comma = options.decimal_comma
+    comma = conventions.pop() if comma is None and len(conventions) == 1 else comma
 
-    typed = []
+    typed, currencies = [], {}
     for column in cells:
-        found = None
-        if column.name in numeric:
-            found = _as_numbers(numeric[column.name], decimal_comma, warnings)
-        if found is not None and (mixed := numbers.currencies(column)):
+        name = column.name
+        found = as_text(column) if name == title else as_dates(column, options, warnings.append)
+        if found is None and name in numeric:
+            found = _as_numbers(numeric[name], comma, warnings)
+        found = (_as_text_list_or_flag(column) if found is None else found).alias(name)
+        if found.dtype.is_numeric():
+            named, currencies[name] = _currencies(column, frame, options.currencies.get(name, ()))
+        if len(mixed := currencies.get(name, ())) > 1:
+            apart = [null_unless(found, named == one).alias(f"{name}_{one}") for one in mixed]
+            typed += [as_text(column), *apart]
             warnings.append(
-                f"Column {quoted(column.name)} mixes currencies ({listed(mixed, 4)}). "
-                "Its numbers were read as they stand, and not converted."
+                f"Column {quoted(name)} mixes currencies, so it was kept as text. To compare "
+                f"prices, filter on one of {listed(prices.name for prices in apart)}."
             )
-        if column.name == title:
-            found = column.list.join(", ") if column.dtype == pl.List else column.cast(pl.String)
-        typed.append((_as_text_list_or_flag(column) if found is None else found).alias(column.name))
+        else:
+            typed.append(found)
     texts = [column.name for column in typed if _describes_item(column) or column.name == title]
     plain = [column.name for column in typed if column.dtype == pl.String and column.name in texts]
     titles = ranked("title", plain) or ranked("description", plain)
     # A file with no header numbers its columns, and its first text is the title.
     title = title or next(iter(titles or filter(str.isdecimal, plain)), None)
     texts.sort(key=lambda name: name != title)
-    return ItemTable(frame.with_columns(typed), tuple(texts), title, tuple(warnings))
+    currencies = {name: found for name, found in currencies.items() if found}
+    frame = frame.with_columns({column.name: column for column in typed}.values())
+    return ItemTable(frame, tuple(texts), title, tuple(warnings), currencies=currencies)
+
+
+def as_dates(
+    column: pl.Series, options: ReadOptions = DEFAULTS, warn: Callable[[str], object] = str
+) -> pl.Series | None:
+    """Dates, or times in UTC if any has a time of day. None if the column holds something else."""
+    cells, name = as_text(column), column.name
+    cells = null_unless(cells, ~cells.str.contains(f"{numbers.MISSING}|{_NO_DATE}"))
+    sample = spread_sample(cells)
+    is_dated = sample.str.contains(_DATE).all() and not is_code(name)
+    if not len(sample) or has_role(name, "title") or not (is_dated or is_date_name(name)):
+        return None
+    if not sample.str.contains(_TIME_OF_DAY).any():  # A day is the same day in any zone.
+        options = options.model_copy(update={"timezone": None})
+    try:
+        times = read_times(cells, options, lambda _: f"Column {quoted(name)} was kept as text")
+    except InputError as error:
+        warn(str(error))
+        return None
+    if not times.are_dates or times.seconds.count() < 0.9 * cells.count():
+        return None
+    for cell in cells.filter(times.seconds.is_null()).drop_nulls().head(1):
+        warn(f"In column {quoted(name)}, what is no date, such as {quoted(cell)}, was left empty.")
+    moments = (times.seconds * 1e6).round().cast(pl.Int64).cast(pl.Datetime("us", "UTC"))
+    return (moments.dt.date() if (times.seconds % DAY == 0).all() else moments).alias(name)
+
+
+def _currencies(
+    prices: pl.Series, frame: pl.DataFrame, known: tuple[str, ...]
+) -> tuple[pl.Series, tuple[str, ...]]:
+    """Each price's currency, by its cell or a column of them; and all, with the `known` ones."""
+    marks = numbers.currency_marks(as_text(prices))
+    for name in ranked("currency", frame.columns)[:1] if has_role(prices.name, "price") else ():
+        marks = marks.fill_null(null_unless(as_text(frame[name]), prices.is_not_null()))
+    names = numbers.currency_names([*marks.drop_nulls().unique(), *known])
+    return marks.replace(names), tuple(sorted(set(names.values())))
 
 
 def _may_be_numbers(column: pl.Series) -> bool:

@@ -17,7 +17,13 @@ from segue.readers.formats.header import (
     find_header,
     under_header,
 )
-from segue.readers.formats.limits import MOST_COLUMNS, check_width
+from segue.readers.formats.limits import (
+    MIB,
+    MOST_COLUMNS,
+    MOST_LINE_BYTES,
+    check_width,
+    line_too_long,
+)
 
 # Where two fit equally well the earlier wins: the later ones also turn up inside values.
 SEPARATORS = {"::": "'::'", "\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars"}
@@ -27,6 +33,9 @@ _EXTRA_COLUMNS = 3  # Columns read past the header's last, to notice rows with t
 
 
 def read_delimited(data: bytes, name: str, wanted: WantedColumns) -> Part:
+    for start in range(0, len(data) - MOST_LINE_BYTES, MIB):
+        if data.find(b"\n", start, start + MOST_LINE_BYTES) < 0:
+            raise line_too_long(name, data.count(b"\n", 0, start) + 1)
     head = [line.decode().rstrip("\n") for line in islice(io.BytesIO(data), HEAD_ROWS)]
     separator = _separator(head, wanted)
     rows = _split(head, separator)
@@ -40,9 +49,11 @@ def read_delimited(data: bytes, name: str, wanted: WantedColumns) -> Part:
         body, mark = body.replace(b"::", _ONE_BYTE.encode()), _ONE_BYTE
     elif separator == " ":
         body = re.sub(rb"(?m)^ +| +(?= |$)", b"", body) if b"  " in body else body
-    has_quotes = b'"' in body
+    has_breaks = False
+    if b'"' in body:
+        body, has_breaks = _escape_stray_quotes(body, mark.encode(), head[header.start - 1], width)
     grid = pl.scan_csv(
-        (_escape_stray_quotes(body, mark.encode()) if has_quotes else body) or b"\n",
+        body or b"\n",
         has_header=False,
         separator=mark,
         schema={str(at): pl.String for at in range(width + _EXTRA_COLUMNS)},
@@ -52,11 +63,11 @@ def read_delimited(data: bytes, name: str, wanted: WantedColumns) -> Part:
     )
     if separator == "::":
         grid = grid.select(pl.all().str.replace_all(_ONE_BYTE, "::", literal=True))
-    grid = grid.with_row_index(LINE, header.start + 1)
-
-    warnings: tuple[str, ...] = ()
-    if has_quotes:
-        grid, warnings = _count_inner_lines(grid, name, separator, width)
+    line = pl.int_range(pl.len(), dtype=pl.UInt32) + header.start + 1
+    if has_breaks:  # Keep line numbers true where a quoted cell holds line breaks.
+        breaks = pl.sum_horizontal(pl.all().str.count_matches("\n", literal=True))
+        line += breaks.cum_sum() - breaks
+    grid = grid.with_columns(line.alias(LINE))
     spare = pl.col(str(at) for at in range(width, width + _EXTRA_COLUMNS))
     overflows = pl.any_horizontal(spare.str.strip_chars() != "")
     grid = grid.with_columns(pl.when(overflows).then(pl.lit("too many fields")).alias(FAULT))
@@ -68,7 +79,6 @@ def read_delimited(data: bytes, name: str, wanted: WantedColumns) -> Part:
         header.names,
         header.present,
         (f"The table starts on line {header.start - header.present + 1}.",) if above else (),
-        warnings,
     )
 
 
@@ -99,49 +109,38 @@ def _split(head: list[str], separator: str) -> list[list[str]]:
     return [[cell.strip() for cell in row[: MOST_COLUMNS + 1]] for row in rows]
 
 
-def _escape_stray_quotes(body: bytes, separator: bytes) -> bytes:
-    """Rewrite the fields that polars would misread: `12" mug`, and quotes with padding."""
-    inside = b"[^" + re.escape(separator) + rb"\n]"
-    closed = rb'(?:"[^"]*+")++'
-    regular = re.compile(rb'(?:[^"]*+(?<!%b)%b(?!%b))*+[^"]*+' % (inside, closed, inside))
-    irregular = re.compile(rb" *+(%b) *(?!%b)|%b*+" % (closed, inside, inside))
-    mended, done = io.BytesIO(), 0
+def _escape_stray_quotes(
+    body: bytes, separator: bytes, header: str, width: int
+) -> tuple[bytes, bool]:
+    """Rewrite the fields that polars would misread: `12" mug`, and quotes with padding.
+
+    Also returns whether any quoted field holds a line break.
+    """
+    mark = re.escape(separator)
+    inside, in_one_line = rb"[^%b\n]" % mark, rb'(?:"[^"\n]*+")++'
+    regular = re.compile(rb'(?:[^"]*+(?<!%b)%b(?!%b))*+[^"]*+' % (inside, in_one_line, inside))
+    closed = re.compile(rb' *+((?:"[^"]*+")++) *(?!%b)' % inside)
+    bare = re.compile(inside + b"*+")
+    # Prose puts a space after its commas, and a table does so only if its header does.
+    between = re.compile(mark if separator + b" " in header.encode() else mark + b"(?! )")
+
+    def is_row(position: int) -> bool:
+        start, end = body.rfind(b"\n", 0, position) + 1, body.find(b"\n", position)
+        return len(between.findall(body, start, len(body) if end < 0 else end)) >= width - 1
+
+    mended, done, has_breaks = io.BytesIO(), 0, False
     while (clean := regular.match(body, done)) and clean.end() < len(body):
-        ends = (body.rfind(end, done, clean.end()) + 1 for end in (separator, b"\n"))
-        field = irregular.match(body, max(done, *ends))
-        assert field
-        mended.write(body[done : field.start()])
-        mended.write(field[1] or b'"%b"' % field[0].replace(b'"', b'""'))
-        done = field.end()
-    return mended.getvalue() + body[done:] if done else body
-
-
-def _count_inner_lines(
-    grid: pl.LazyFrame, name: str, separator: str, width: int
-) -> tuple[pl.LazyFrame, tuple[str, ...]]:
-    """Keep line numbers true where a quoted cell holds line breaks."""
-    cells = pl.exclude(LINE)
-    spans = (
-        grid.filter(pl.any_horizontal(cells.str.contains("\n", literal=True)))
-        .select(
-            LINE,
-            breaks=pl.sum_horizontal(cells.str.count_matches("\n", literal=True)),
-            marks=pl.sum_horizontal(cells.str.count_matches(separator, literal=True)),
-        )
-        .collect(engine="streaming")
-    )
-    if spans.is_empty():
-        return grid, ()
-    before = pl.concat([pl.Series([0], dtype=pl.UInt32), spans["breaks"].cum_sum()])
-    line = pl.col(LINE) + pl.lit(before).gather(pl.lit(spans[LINE]).search_sorted(pl.col(LINE)))
-    # Two stray quotes make valid CSV of the rows between them.
-    swallowed = spans.with_columns(line.alias(LINE)).filter(
-        pl.col("marks") >= pl.col("breaks") * max(width - 1, 2),
-        pl.col("marks") <= (pl.col("breaks") + 1) * width,
-    )
-    warnings = tuple(
-        f"{name}, lines {first:,} to {first + breaks:,} were read as one row, because a quote "
-        "opens on the first and closes on the last. If they are separate rows, remove the quotes."
-        for first, breaks, _ in swallowed.head(1).rows()
-    )
-    return grid.with_columns(line.alias(LINE)), warnings
+        start = max(done, *(body.rfind(end, done, clean.end()) + 1 for end in (separator, b"\n")))
+        field = closed.match(body, start)
+        if field and b"\n" in field[1]:
+            # Two stray quotes make valid CSV of the rows between them, each a full row by itself.
+            is_stray = (
+                is_row(start) and is_row(body.index(b"\n", start) + 1) and is_row(field.end())
+            )
+            field, has_breaks = (None, has_breaks) if is_stray else (field, True)
+        found = field or bare.match(body, start)
+        assert found
+        mended.write(body[done:start])
+        mended.write(field[1] if field else b'"%b"' % found[0].replace(b'"', b'""'))
+        done = found.end()
+    return mended.getvalue() + body[done:] if done else body, has_breaks

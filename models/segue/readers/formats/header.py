@@ -7,41 +7,26 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from segue.readers.names import (
-    DATE_AND_CLOCK,
-    ITEM_NAMES_FROM,
-    WHO,
-    has_role,
-    hints_at_time,
-    key,
-    last_step,
-    rank,
-)
+from segue.readers import names as naming
+from segue.readers.names import WHO, has_role, key, last_step, rank
 
 HEAD_ROWS = 60
 """How far down a header is looked for."""
+SAMPLE_CELLS = 300
 
 # Every part's frame has two columns beside the user's: each row's line number in its file, and
 # why the row could not be parsed, or null.
 LINE, FAULT = "__line__", "__fault__"
+OBJECTS = r"""^\[?\s*\{\s*["'][^"']*["']\s*:"""
+"""A cell that holds objects, as JSON or Python writes them."""
 
 _LOG_ROLES = (*WHO, "item", "time", "type", "rating")
-_OTHER_LOG_ROLES = (
-    "order",
-    "sequence",
-    "quantity",
-    "clicked",
-    "status",
-    "title",
-    "description",
-    "facet",
-)
-_JSON_FIELD = re.compile(r"""["']([\w $-]{1,60})["']\s*:""")
+_OTHER_LOG_ROLES = ("order", "sequence", "quantity", "clicked", "status", "undone")
 _ITEM_ROLES = ("item id", "title", "description", "facet", "list", "price", "measure")
 _TYPED = re.compile(r":(token|float)(_seq)?$")
 _VALUE = re.compile(r"[-+]?\d[\d\W]*([TZE][\d\W]*)*|.*\d:\d\d.*")
 _GENERATED_NAME = re.compile(r"(?i)(_?c|col(umn)?|field|[fvx])[ _]?\d")
-_PADDING = " \t\n\r\0\xa0\u2007\u200b\u202f\u3000"
+_PADDING = " \t\n\r\0\xa0\u2007\u200b\u202f\u3000\ufeff"
 
 Rows = Sequence[Sequence[str]]
 
@@ -64,40 +49,33 @@ class WantedColumns:
         """How many of the wanted columns these names supply."""
         roles = _LOG_ROLES if self.is_log else _ITEM_ROLES
         given = {key(name) for name in self.given if not name.isdecimal()}
-        found = set()
-        for name in filter(None, map(_column_name, names)):
-            ranks = {role: tier for role in roles if (tier := rank(role, name)) is not None}
-            if key(name) in given:
-                found.add(key(name))
-            elif ranks:
-                found.add(min(ranks, key=ranks.__getitem__))
+        found = {
+            key(name) if is_given else min(roles, key=lambda role: rank(role, name))
+            for name in filter(None, map(_column_name, names))
+            if (is_given := key(name) in given or last_step(name) in given)
+            or has_role(name, *roles)
+        }
         return len(found)
 
     def keeps(self, name: str, first_cells: Iterable[str] = ()) -> bool:
         """Whether to load a column. A wide log is mostly columns that are of no use here."""
-        if (
+        given = {key(step) for path in self.given for step in (path, path.split(".")[0])}
+        return (
             not self.is_log
-            or any(key(name) in (key(given), key(given.split(".")[0])) for given in self.given)
-            or last_step(name) in map(key, self.given)
-            or hints_at_time(name)
-            or has_role(name, *_LOG_ROLES, *_OTHER_LOG_ROLES)
-        ):
-            return True
-        cells = list(first_cells)
-        return any(re.match(DATE_AND_CLOCK, cell) for cell in cells) or self.holds_items(cells)
+            or not given.isdisjoint([key(name), last_step(name)])
+            or naming.hints_at_time(name)
+            or has_role(name, *_LOG_ROLES, *_OTHER_LOG_ROLES, *naming.TEXT_ROLES)
+            or any(
+                re.match(f"{naming.DATE_AND_CLOCK}|{OBJECTS}", cell) or naming.is_event_word(cell)
+                for cell in set(first_cells)
+            )
+        )
 
     def names_items(self, name: str) -> bool:
         """Whether a log's column has, by its name, the IDs of items."""
         if self.item_column and key(name) == key(self.item_column):
             return True
-        return self.is_log and rank("item", name) in range(ITEM_NAMES_FROM)
-
-    def holds_items(self, cells: Iterable[str]) -> bool:
-        """Whether some cells are JSON with a field that names items, or that a flag names."""
-        texts = (cell[:10_000] for cell in cells if cell.startswith(("{", "[")))
-        fields = {field for text in texts for field in _JSON_FIELD.findall(text)}
-        given = {name.rpartition(".")[2] for name in self.given}
-        return any(field in given or self.names_items(field) for field in fields)
+        return self.is_log and rank("item", name) < naming.ITEM_NAMES_FROM
 
 
 @dataclass(frozen=True)
@@ -120,6 +98,8 @@ class Part:
     has_header: bool = True
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    lists: tuple[str, ...] = ()
+    """The columns whose lists became a row for each member."""
 
 
 def find_header(rows: Rows, wanted: WantedColumns) -> Header:
@@ -164,6 +144,12 @@ def trimmed(cells: pl.Expr) -> pl.Expr:
     return cells.str.strip_chars(_PADDING).replace("", None)
 
 
+def spread_sample(cells: pl.Series) -> pl.Series:
+    """A few filled cells from all through a column."""
+    filled = cells.drop_nulls()
+    return filled.gather_every(len(filled) // SAMPLE_CELLS + 1)
+
+
 def under_header(
     grid: pl.LazyFrame, header: Header, head: Rows, wanted: WantedColumns
 ) -> pl.DataFrame:
@@ -177,7 +163,7 @@ def under_header(
     grid = grid.filter(pl.any_horizontal(cell.is_not_null() for cell in [*cells, pl.col(FAULT)]))
     named = dict(zip(header.names, cells, strict=True))
     if header.present:
-        compared = [name for name in named if rank("row number", name) is None][:2]
+        compared = [name for name in named if not has_role(name, "row number")][:2]
         repeats = [
             named[name].is_in([name, f"{name}:token", f"{name}:float"]).fill_null(False)
             for name in compared

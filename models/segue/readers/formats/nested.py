@@ -1,15 +1,11 @@
 """Nested data as a flat table: fields become columns, and each item of an order becomes a row."""
 
-import ast
 import re
-from dataclasses import replace
 from typing import cast
 
-import orjson
 import polars as pl
 import polars.selectors as cs
 
-from segue.readers.formats import limits
 from segue.readers.formats.header import (
     FAULT,
     HEAD_ROWS,
@@ -19,16 +15,9 @@ from segue.readers.formats.header import (
     trimmed,
     unique_names,
 )
-from segue.readers.formats.records import decode_records
-from segue.readers.names import key
+from segue.readers.formats.limits import check_width
+from segue.readers.names import ITEM_NAMES_FROM, has_role, last_step, rank, ranked
 from segue.readers.wording import quoted
-
-LIST_LITERAL = r"""^(\[\s*(['"\[\d].*)?\]|\{[^:]*\})$"""
-"""A list as JSON, Python or PostgreSQL writes it."""
-
-_ELEMENT = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^\s,\[\]{}'"][^,\[\]{}]*"""
-_OBJECTS = r"""^\[?\s*\{\s*["'][^"']*["']\s*:"""
-_DECIMAL_COMMA = r"^-?\d+,(0+|\d+[eE]\+\d+)$"
 
 
 def typed_part(table: pl.LazyFrame, name: str, format: str, wanted: WantedColumns) -> Part:
@@ -37,133 +26,81 @@ def typed_part(table: pl.LazyFrame, name: str, format: str, wanted: WantedColumn
     return flat_part(table, name, format, wanted)
 
 
-def flat_part(table: pl.LazyFrame, name: str, format: str, wanted: WantedColumns) -> Part:
-    """Name nested fields "parent.child", and load the columns that are wanted."""
-    exploded = False
-    for _ in range(2 * limits.MOST_NESTING):
+def flat_part(
+    table: pl.LazyFrame | pl.DataFrame, name: str, format: str, wanted: WantedColumns
+) -> Part:
+    """Name nested fields "parent.child". Of a lazy table, load only the columns that are wanted."""
+    table, is_loaded, lists, notes = table.lazy(), isinstance(table, pl.DataFrame), [], []
+    while True:
         schema = table.collect_schema()
-        limits.check_width(name, len(schema) - 2)
-        baskets = [column for column in schema if _is_basket(column, schema[column], wanted)]
-        if structs := [column for column, dtype in schema.items() if dtype == pl.Struct]:
+        check_width(name, len(schema) - 2)
+        labels = [label for pair in schema.items() if (label := _label(*pair)) is not None]
+        depths = {
+            column: min(depths)
+            for column, dtype in schema.items()
+            if dtype == pl.List and (depths := _item_depths(column, dtype, wanted))
+        }
+        if labels:
+            table = table.with_columns(labels)
+        elif structs := [column for column, dtype in schema.items() if dtype == pl.Struct]:
             table = table.unnest(cs.by_name(structs), separator=".")
-        elif baskets and not exploded:
-            table, exploded = table.explode(baskets[0], empty_as_null=True, keep_nulls=True), True
+        elif depths:
+            # An order lists its lines again under its shipments and refunds, further down.
+            basket, *others = sorted(depths, key=depths.__getitem__)
+            is_empty = pl.col(basket).list.len().fill_null(0) == 0
+            table = table.with_columns(pl.when(is_empty).then(other) for other in others)
+            table = table.explode(basket, empty_as_null=True, keep_nulls=True)
+            lists.append(basket)
+            notes += [
+                f"{quoted(other)} is read only where {quoted(basket)} is empty." for other in others
+            ]
         else:
             break
     own = [column for column in schema if column not in (LINE, FAULT)]
-    # MongoDB wraps its values, as in {"$date": ...}.
-    names = unique_names(re.sub(r"\.\$(oid|date|uuid|number\w+)", "", column) for column in own)
+    # MongoDB wraps its values, as in {"$date": ...}, and XML gives an element's own text a key.
+    wrappers = r"\.(\$(oid|date|uuid|number\w+)|#text)"
+    names = unique_names(re.sub(wrappers, "", column) for column in own)
     head = table.head(HEAD_ROWS).collect()
     cells = [
         cell.alias(renamed)
         for column, renamed in zip(own, names, strict=True)
-        if wanted.keeps(renamed, map(str, head[column].drop_nulls()))
+        if (is_loaded or wanted.keeps(renamed, map(str, head[column].drop_nulls())))
         and (cell := _readable_cells(pl.nth(list(schema).index(column)), schema[column]))
         is not None
     ]
-    return Part(name, format, table.select(*cells, LINE, FAULT).collect(), names)
+    frame = table.select(*cells, LINE, FAULT).collect()
+    return Part(name, format, frame, names, notes=tuple(notes), lists=tuple(lists))
 
 
-def with_cells_expanded(part: Part, wanted: WantedColumns) -> Part:
-    """Open up a log's text cells that hold JSON or several items."""
-    frame, warnings, expanded = part.frame, list(part.warnings), []
-    for cells in part.frame.drop(LINE, FAULT).select(cs.string()) if part.has_header else ():
-        names_items = wanted.names_items(cells.name)
-        sample = cells if names_items else cells.drop_nulls().head(HEAD_ROWS)
-        if not sample.str.contains_any(list("[{|;, " if _is_plural(cells.name) else "[{|;,")).any():
-            continue
-        if sample.str.contains(_OBJECTS).any() and (names_items or wanted.holds_items(sample)):
-            decoded = _decode_objects(cells, frame[LINE], part.name, wanted)
-            frame = frame.with_columns(decoded[cells.name], pl.col(FAULT).fill_null(decoded[FAULT]))
-        elif names_items and (lists := _split_items(cells, warnings)) is not None:
-            frame = frame.with_columns(lists)
-        else:
-            continue
-        expanded.append(cells.name)
-    if not expanded:
-        return replace(part, warnings=tuple(warnings))
-    flat = flat_part(frame.lazy(), part.name, part.format, wanted)
-    names = dict.fromkeys([name for name in part.names if name not in expanded] + flat.names)
-    notes = tuple(f"The cells of {quoted(name)} hold several values." for name in expanded)
-    return replace(
-        part,
-        frame=flat.frame,
-        names=list(names),
-        notes=part.notes + notes,
-        warnings=tuple(warnings),
-    )
+def label_field(column: str, fields: list[str]) -> str | None:
+    """The field that names a category, a tag or a brand which is given as an object."""
+    titles = ranked("title", fields) + [field for field in fields if field in ("label", "value")]
+    return titles[0] if titles and has_role(column, "facet", "list") else None
 
 
-def split_list_literals(cells: pl.Series) -> pl.Series:
-    element = pl.element().str.strip_chars().str.replace(r"""^'(.*)'$|^"(.*)"$""", "${1}${2}")
-    return cells.str.extract_all(_ELEMENT).list.eval(
-        element.str.replace_all(r"""\\(['"/])""", "${1}")
-    )
+def _label(column: str, dtype: pl.DataType) -> pl.Expr | None:
+    """A column of such objects, or of lists of them, as their names."""
+    inner = dtype.inner if isinstance(dtype, pl.List) else dtype
+    if not isinstance(inner, pl.Struct) or not (field := label_field(column, [*inner.to_schema()])):
+        return None
+    if dtype == pl.List:
+        return pl.col(column).list.eval(pl.element().struct.field(field))
+    return pl.col(column).struct.field(field).alias(column)
 
 
-def split_at(cells: pl.Series, separator: str) -> pl.Series:
-    element = pl.element().str.strip_chars()
-    return cells.str.split(separator).list.eval(element.filter(element != ""))
-
-
-def _is_basket(column: str, dtype: pl.DataType, wanted: WantedColumns) -> bool:
-    if not isinstance(dtype, pl.List):
-        return False
-    fields = dtype.inner.fields if isinstance(dtype.inner, pl.Struct) else []
-    return any(map(wanted.names_items, [column, *(f"{column}.{field.name}" for field in fields)]))
-
-
-def _is_plural(column: str) -> bool:
-    return bool(
-        re.search("(ids|skus|codes|asins|items|products|articles|list|basket)$", key(column))
-    )
-
-
-def _decode_objects(
-    cells: pl.Series, lines: pl.Series, name: str, wanted: WantedColumns
-) -> pl.DataFrame:
-    in_python = cells.filter(cells.str.contains(r"^\[?\s*\{\s*'")).unique()
-    cells = cells.replace(in_python, pl.Series([*map(_python_as_json, in_python)], dtype=pl.String))
-    field = orjson.dumps(cells.name).decode()
-    texts = f"{{{field}:" + cells.fill_null("null").str.replace_all("\n", " ") + "}"
-    return decode_records(pl.DataFrame({LINE: lines, "text": texts}), name, wanted)
-
-
-def _python_as_json(text: str) -> str:
-    """pandas writes a cell of dictionaries as Python prints it."""
-    try:
-        return orjson.dumps(ast.literal_eval(text)).decode()
-    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-        return text
-
-
-def _split_items(cells: pl.Series, warnings: list[str]) -> pl.Series | None:
-    """Each cell as a list of IDs, or None if each cell is one ID.
-
-    An ID may itself hold a bar or a comma. So cells are split only under a plural name, or where
-    their pieces also fill cells on their own.
-    """
-    values, is_plural = cells.unique().drop_nulls(), _is_plural(cells.name)
-    literals = values.filter(values.str.contains(r"^(\[.*\]|\{.*\})$"))
-    if len(literals) and (is_plural or literals.str.contains("""[,'"]""").any()):
-        return split_list_literals(cells)
-    values = values.filter(~values.str.contains(_DECIMAL_COMMA))
-    for separator in "|;, " if key(cells.name).endswith(("ids", "skus")) else "|;,":
-        several = values.filter(values.str.contains(separator, literal=True))
-        if not len(several):
-            continue
-        pieces = split_at(several, separator)
-        stand_alone = pieces.list.eval(pl.element().is_in(values.implode())).list.all()
-        example = f"Column {quoted(cells.name)} has cells such as {quoted(several.min())}"
-        if is_plural or stand_alone.sum() > len(several) / 2:
-            warnings.append(f"{example}. Each was read as several items.")
-            return split_at(cells, separator)
-        if separator != "," and pieces.explode(empty_as_null=False).is_duplicated().any():
-            warnings.append(
-                f"{example}. Each was read as one ID. If they are several items, "
-                'name the column "item_ids".'
-            )
-    return None
+def _item_depths(path: str, dtype: object, wanted: WantedColumns) -> list[int]:
+    """The depth of each field that shows a list to hold a log's items or a product's variants."""
+    if isinstance(dtype, pl.List):
+        return _item_depths(path, dtype.inner, wanted)
+    if not wanted.is_log:
+        return [0] if dtype == pl.Struct and last_step(path) in ("variants", "variations") else []
+    if isinstance(dtype, pl.Struct):
+        inner = (
+            _item_depths(f"{path}.{field.name}", field.dtype, wanted) for field in dtype.fields
+        )
+        return [depth for depths in inner for depth in depths]
+    is_item = wanted.names_items(path) or rank("item", path) == ITEM_NAMES_FROM
+    return [path.count(".")] if is_item or rank("rating", path) == 0 else []
 
 
 def _readable_cells(cell: pl.Expr, dtype: pl.DataType) -> pl.Expr | None:

@@ -2,86 +2,142 @@
 
 import json
 import re
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import accumulate
+from dataclasses import dataclass, replace
+from itertools import chain, islice
 from typing import Any
 
+import numpy as np
 import orjson
 import polars as pl
 
 from segue.errors import InputError
-from segue.readers.formats.header import FAULT, LINE, WantedColumns
-from segue.readers.formats.limits import (
-    MOST_LINE_BYTES,
-    MOST_NESTING,
-    check_width,
-    line_too_long,
-    too_deep,
-)
+from segue.readers.formats import limits
+from segue.readers.formats.header import FAULT, LINE, Part, WantedColumns
+from segue.readers.formats.nested import flat_part, label_field
+from segue.readers.names import ranked
+from segue.readers.wording import quoted
 
-SAMPLE = 50_000
-"""Records, spread through a log, from which its fields are learned."""
+BATCH = 20_000
+"""How many of a log's records are held as Python objects at once."""
 MOST_KEYS = 100
-"""A nested object with more keys than this is a free-form map, not a set of columns."""
+"""Of a nested object with more keys, only the commonest are read, and those that a log needs."""
 
 _BETWEEN = re.compile(r"[\s,]*")
 
+Record = dict[str, Any]
 
-def read_records(data: bytes, name: str, wanted: WantedColumns) -> pl.DataFrame:
-    """One row for each record, still nested, with LINE and FAULT."""
+
+def read_json(data: bytes, name: str, wanted: WantedColumns) -> Part:
     lines = pl.read_lines(data, name="text", row_index_name=LINE, row_index_offset=1)
-    lines = lines.with_columns(pl.col("text").str.strip_chars(" \t,")).filter(pl.col("text") != "")
+    text = pl.col("text").str.strip_chars(" \t,\ufeff")
+    lines = lines.with_columns(text).filter(text != "")
     by_line = len(lines) > 1 and lines["text"].head(3).str.contains(r"^\{.*\}$").any()
-    if not by_line or (not lines["text"][0].startswith('{"') and _is_document(lines["text"][0])):
-        lines = numbered_lines(_split_document(data.decode(), name, wanted))
-    return decode_records(lines, name, wanted)
-
-
-def numbered_lines(records: Iterable[tuple[int, str]]) -> pl.DataFrame:
-    return pl.DataFrame(records, {LINE: pl.UInt32, "text": pl.String}, orient="row")
-
-
-def decode_records(lines: pl.DataFrame, name: str, wanted: WantedColumns) -> pl.DataFrame:
-    """`lines` has a JSON object in each `text`, and its line number in LINE."""
-    if lines.is_empty():
-        return lines.select(LINE, pl.col("text").alias(FAULT))
-    _check_limits(lines, name)
-
-    texts = lines["text"]
-    step = len(texts) // SAMPLE + 1 if wanted.is_log else 1
-    fields = _fields([record for text in texts.gather_every(step) if (record := _parse(text))])
-    check_width(name, len(fields))
-    schema = {
-        field: _dtype(values) for field, values in fields.items() if field not in (LINE, FAULT)
-    }
-    if not schema:
+    by_line &= not re.match(r"\[|\{$", lines["text"][0])
+    texts = lines.iter_rows() if by_line else _split_document(data.decode(), name, wanted)
+    records = ((line, _parse(text, name, line)) for line, text in texts)
+    part = records_part(records, name, "JSON", wanted)
+    if len(part.frame) and not part.names:
         raise InputError(
-            f"{name}, line {lines[LINE][0]:,} is not a JSON object with fields. "
+            f"{name}, line {part.frame[LINE][0]:,} is not a JSON object with fields. "
             'Write each record like {"user_id": "1", "item_id": "A"}.'
         )
-    valid = texts.str.starts_with("{") & texts.str.ends_with("}")
-    try:
-        frame = _decode(texts, valid, schema)
-    except pl.exceptions.PolarsError:  # Polars can't skip a line that isn't JSON, nor name it.
-        valid = pl.Series([_parse(text) is not None for text in texts])
-        frame = _decode(texts, valid, schema)
-    return frame.with_columns(lines[LINE], pl.when(~valid).then(pl.lit("not JSON")).alias(FAULT))
+    return part
 
 
-def _is_document(first_line: str) -> bool:
-    return first_line.startswith("[") or first_line == "{"
+def records_part(
+    records: Iterable[tuple[int, Record | None]], name: str, format: str, wanted: WantedColumns
+) -> Part:
+    """A flat table of records, each given with its line. None is a record that is not JSON."""
+    parts, rest = [], iter(records)
+    while batch := list(islice(rest, BATCH if wanted.is_log else None)):
+        columns = _ColumnBuilder(name, wanted).fields([record for _, record in batch], ())
+        faults = ["not JSON" if record is None else None for _, record in batch]
+        columns[LINE] = pl.Series([line for line, _ in batch], dtype=pl.UInt32)
+        columns[FAULT] = pl.Series(faults, dtype=pl.String)
+        parts.append(flat_part(pl.DataFrame(columns), name, format, wanted))
+    if not parts:
+        return Part(name, format, pl.DataFrame(), [])
+    # In a log, a field may be a list in one batch and text in the next.
+    joined = [pl.selectors.list().list.join(", ")] if wanted.is_log else []
+    return replace(
+        parts[0],
+        frame=pl.concat([part.frame.with_columns(joined) for part in parts], how="diagonal"),
+        names=list(dict.fromkeys(name for part in parts for name in part.names)),
+        lists=tuple({name for part in parts for name in part.lists}),
+    )
 
 
-def _decode(texts: pl.Series, valid: pl.Series, schema: dict[str, pl.DataType]) -> pl.DataFrame:
-    joined = pl.select(pl.when(valid).then(texts).otherwise(pl.lit("{}")).str.join("\n"))
-    return pl.read_ndjson(joined.to_series().cast(pl.Binary)[0], schema=schema, ignore_errors=True)
+@dataclass
+class _ColumnBuilder:
+    """Gives a field one shape. A plain value, an object and a list of either mean the same."""
+
+    name: str
+    wanted: WantedColumns
+    width: int = 0
+
+    def fields(self, objects: list[Any], path: tuple[str, ...]) -> dict[str, pl.Series]:
+        objects = [fields or {} for fields in objects]
+        counts = Counter(chain.from_iterable(objects))
+        unread = [key for key, _ in counts.most_common()[MOST_KEYS:]] if path else []
+        for key in unread:
+            if not (self.wanted.is_log and self.wanted.keeps(str(key))):
+                del counts[key]
+        return {
+            str(key): self.column([fields.get(key) for fields in objects], (*path, str(key)))
+            for key in counts
+        }
+
+    def column(self, values: list[Any], path: tuple[str, ...], depth: int = 0) -> pl.Series:
+        if len(path) + depth > limits.MOST_NESTING:
+            raise limits.too_deep(f"{self.name}: the field {quoted(path[0])}")
+        shapes = set(map(type, values)) - {type(None)}
+        if list in shapes:
+            lists = [[] if v is None else v if isinstance(v, list) else [v] for v in values]
+            members = list(chain.from_iterable(lists))
+            if members and all(
+                isinstance(v, dict) and {"key", "value"} <= v.keys() for v in members
+            ):
+                pairs = [{str(v["key"]): _unwrapped(v["value"]) for v in row} for row in lists]
+                return self.column(pairs, path, depth + 1)
+            lengths = pl.Series(list(map(len, lists)))
+            rows = np.repeat(np.arange(len(lists)), lengths)
+            cells = pl.DataFrame({"row": rows, "cell": self.column(members, path, depth + 1)})
+            filled = cells.group_by("row", maintain_order=True).agg("cell")["cell"]
+            return filled.gather(((lengths > 0).cum_sum().cast(int) - 1).set(lengths == 0, None))
+        if dict in shapes and (
+            keys := [*{str(k): 0 for v in values if type(v) is dict for k in v}]
+        ):
+            usual = [*ranked("item id", keys), *ranked("price", keys), "#text"]
+            main = "#text" if "#text" in keys else label_field(path[-1], keys) or usual[0]
+            objects = [v if v is None or isinstance(v, dict) else {main: v} for v in values]
+            return pl.DataFrame(self.fields(objects, path)).to_struct()
+        self.width += 1
+        limits.check_width(self.name, self.width)
+        return pl.Series(values if shapes <= {str} else list(map(_text, values)), dtype=pl.String)
 
 
-def _parse(text: str) -> dict[str, Any] | None:
+def _text(value: object) -> str | None:
+    if value is None or value == {}:
+        return None
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _unwrapped(value: object) -> object:
+    """Google Analytics writes a parameter's value as {"int_value": 7, "string_value": null}."""
+    inner = value.values() if isinstance(value, dict) else [value]
+    return next((value for value in inner if value is not None), None)
+
+
+def _parse(text: str, name: str, line: int) -> Record | None:
+    if len(text) > limits.MOST_LINE_BYTES:
+        raise limits.line_too_long(name, line)
     try:
         record = orjson.loads(text)
-    except orjson.JSONDecodeError:
+    except orjson.JSONDecodeError as error:
+        if re.search("depth|recursion", error.msg):
+            raise limits.too_deep(f"{name}, line {line:,}") from error
         return None
     return record if isinstance(record, dict) else None
 
@@ -106,7 +162,7 @@ def _split_document(text: str, name: str, wanted: WantedColumns) -> Iterator[tup
                     text = text[: decoder.raw_decode(text, opening.end())[1]]
                     at = opening.end()
                     continue
-            yield line, text[at:end].replace("\n", " ")
+            yield line, text[at:end]
             at = end
         if in_array:
             raise json.JSONDecodeError("The array is never closed", text, len(text.rstrip()))
@@ -116,7 +172,7 @@ def _split_document(text: str, name: str, wanted: WantedColumns) -> Iterator[tup
             f"({error.msg}). Mend it, or export the file again."
         ) from error
     except RecursionError as error:
-        raise too_deep(name, line) from error
+        raise limits.too_deep(f"{name}, line {line:,}") from error
 
 
 def _records_field(record: dict[str, Any], wanted: WantedColumns) -> str | None:
@@ -129,33 +185,3 @@ def _records_field(record: dict[str, Any], wanted: WantedColumns) -> str | None:
     own = wanted.score(field for field in record if field not in scores)
     best = max(scores, key=scores.__getitem__, default=None)
     return best if best and (scores[best] > own or not own) else None
-
-
-def _check_limits(lines: pl.DataFrame, name: str) -> None:
-    text = pl.col("text")
-    for line, _ in lines.filter(text.str.len_bytes() > MOST_LINE_BYTES).head(1).rows():
-        raise line_too_long(name, line)
-    brackets = text.str.replace_all(r'"(?:[^"\\]|\\.)*"|[^"\[\]{}]+', "")
-    suspects = lines.filter(text.str.count_matches(r"[\[{]") > MOST_NESTING).with_columns(brackets)
-    for line, marks in suspects.unique("text", keep="first", maintain_order=True).iter_rows():
-        if max(accumulate(1 if mark in "[{" else -1 for mark in marks), default=0) > MOST_NESTING:
-            raise too_deep(name, line)
-
-
-def _fields(records: list[dict[str, Any]]) -> dict[str, list[Any]]:
-    fields = defaultdict(list)
-    for record in records:
-        for field, value in record.items():
-            fields[field].append(value)
-    return fields
-
-
-def _dtype(values: list[Any]) -> pl.DataType:
-    """The shape that a field's values share. Where they share none, they stay JSON text."""
-    values = [value for value in values if value is not None]
-    shapes = set(map(type, values))
-    if shapes == {list}:
-        return pl.List(_dtype([element for value in values for element in value]))
-    if shapes == {dict} and 0 < len(fields := _fields(values)) <= MOST_KEYS:
-        return pl.Struct({field: _dtype(inner) for field, inner in fields.items()})
-    return pl.String()

@@ -1,165 +1,54 @@
-"""Which of a table's columns is the user, the item, the time and so on, and why."""
+"""Which of a log's columns is the user, the item and so on: what each role's values look like."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from functools import partial
 
 import polars as pl
 
-from segue.errors import InputError
-from segue.readers.cells.times import read_times, spread_sample
-from segue.readers.names import (
-    EVENT_WORDS,
-    WHO,
-    are_alike,
-    key,
-    last_step,
-    rank,
-    ranked,
-)
+from segue.readers.cells.numbers import read_ratings
+from segue.readers.cells.times import read_times
+from segue.readers.formats.header import spread_sample
+from segue.readers.names import VAGUE_FROM, WHO, has_role, is_event_word, key, rank, ranked
 from segue.readers.options import ReadOptions
+from segue.readers.rows.choosing import ColumnChooser, Evidence
 from segue.readers.sources.table import RawTable
-from segue.readers.wording import listed, quoted
 
 FALLBACKS = ("email", "alias", "visitor", "device", "session", "order")
 """What identifies a row with no user, from the longest-lived identity to the shortest.
 
 An alias is a second user ID, such as `client_id` beside `user_id`.
 """
+ENOUGH_ROWS = 8
+"""Fewer rows than this can't speak against a column."""
 
-_REQUIRED = ("user", "item", "item id", "time")
 _YEAR_1980 = 315_532_800
 _CLEARLY_A_TIME = r"\d[-/.]\d\d?[-/.]\d|^1[0-8]\d{8}(\d{3})?$"
 
 
-@dataclass
-class ColumnChooser:
-    """Chooses columns one role at a time, and keeps each choice with its reason."""
-
-    table: RawTable
-    chosen: dict[str, str] = field(default_factory=dict)
-    reasons: dict[str, str] = field(default_factory=dict)
-    reserved: Sequence[str | None] = ()
-    """Columns that take no role unless a flag gives them one."""
-
-    @property
-    def free(self) -> list[str]:
-        taken = {*self.chosen.values(), *self.reserved}
-        return [name for name in self.table.columns if name not in taken]
-
-    def take(self, role: str, column: str, reason: str, merged: Sequence[str] = ()) -> str:
-        """`merged` are other columns that were folded into this one."""
-        # A part without the column would lose all its rows, or their order, without a word.
-        for part in self.table.parts:
-            if role in _REQUIRED and {column, *merged}.isdisjoint(part.names):
-                has_identity = any(ranked(other, part.names) for other in WHO)
-                if role == "user" and has_identity and part.format == "JSON":
-                    continue
-                raise InputError(
-                    f"{part.name} has no column {quoted(column)}, which other parts have. "
-                    "Name only the parts of one table, with a glob such as 'events-*.csv'. "
-                    "Logs with different columns go in as separate arguments."
-                )
-        self.chosen[role] = column
-        self.reasons[role] = reason + (f", with {listed(merged)}" if merged else "")
-        return column
-
-    def by_flag(self, role: str, flag: str, given: str | None) -> None:
-        if given is None or (given.casefold() == "none" and role in ("time", "type", "rating")):
-            return
-        column = named_column(self.table, given, flag)
-        if column not in self.free:
-            fault = "already has another use" if column in self.table.columns else "is empty"
-            raise InputError(
-                f"{self.table.name}: column {quoted(given)} {fault}. Give {flag} another."
-            )
-        same_field = [name for name in self.free if last_step(name) == last_step(column)]
-        self.take(role, column, f"named by {flag}", self._merge(column, same_field))
-
-    def by_name(self, role: str, flag: str | None) -> str | None:
-        """The column with the surest name. Where there is a flag, equally sure ones must agree."""
-        if role in self.chosen:
-            return self.chosen[role]
-        candidates = [name for name in ranked(role, self.free) if self._cells_fit(role, name)]
-        if not candidates:
-            return None
-        best, *others = candidates
-        merged = self._merge(best, [name for name in others if are_alike(role, best, name)])
-        others = [name for name in others if name not in merged]
-        for other in others:
-            if flag and rank(role, other) == rank(role, best):
-                raise InputError(
-                    f"{self.table.name}: {quoted(best)} and {quoted(other)} could both be the "
-                    f"{role}, and they differ. Pass {flag} to choose."
-                )
-        reason = "by its name" + (f", over {listed(others)}" if others else "")
-        return self.take(role, best, reason, merged)
-
-    def _merge(self, column: str, others: list[str]) -> list[str]:
-        """Fold into a column those of `others` that never contradict it, and return their names."""
-        merged = []
-        for other in others:
-            if other == column:
-                continue
-            cells, more = self.table.text(column), self.table.text(other)
-            if not (cells != more).any():
-                frame = self.table.frame.drop(other)
-                if cells.null_count():
-                    frame = frame.with_columns(cells.fill_null(more))
-                self.table = replace(self.table, frame=frame)
-                merged.append(other)
-        return merged
-
-    def missing(self, role: str, flag: str, needed_by: str = "") -> InputError:
-        filled = self.table.columns
-        unfilled = [name for name in self.table.names if name not in filled]
-        if empty := ranked(role, unfilled):
-            fault = f"column {quoted(empty[0])} is empty"
-        else:
-            fault = f"no column has a usual name for the {role}"
-        fault += f", which {needed_by} needs" if needed_by else ""
-        return InputError(
-            f"{self.table.name}: {fault}. Pass {flag} with one of {listed(self.table.names, 30)}."
-        )
-
-    def _cells_fit(self, role: str, name: str) -> bool:
-        """A vague name, such as "type" or "name", counts only if the cells bear it out."""
-        if role == "type" and rank(role, name) not in range(4):
-            cells = spread_sample(self.table.text(name))
-            return cells.str.contains(EVENT_WORDS).any() and cells.n_unique() <= 50
-        if role == "order" and last_step(name) == "name":
-            is_numbered = spread_sample(self.table.text(name)).str.contains(
-                r"^#?[A-Z-]{0,6}\d{3,}\S*$"
-            )
-            return "." not in name and is_numbered.all()
-        return True
-
-
-def named_column(table: RawTable, given: str, flag: str) -> str:
-    if (column := table.find(given)) is None:
-        raise InputError(
-            f"{table.name} has no column {quoted(given)}. "
-            f"Give {flag} one of {listed(table.names, 30)}."
-        )
-    return column
-
-
-def choose_log_columns(table: RawTable, options: ReadOptions) -> ColumnChooser:
-    """Every role but the time, which `choose_time` finds by reading the cells."""
+def choose_log_columns(
+    table: RawTable, options: ReadOptions, known_items: pl.Series | None
+) -> ColumnChooser:
+    """Every role but the time, which `choose_time` finds. `known_items` are an item file's IDs."""
     columns = ColumnChooser(table)
     for role in ("user", "item", "time", "type", "rating"):
         columns.by_flag(role, f"--{role}-column", getattr(options, f"{role}_column"))
     columns.reserved = [table.find(name) for name in options.context_columns]
     if not table.has_header:
         _by_position(columns, options)
-    if not columns.by_name("item", "--item-column"):
-        raise columns.missing("item", "--item-column")
     _choose_identities(columns)
-    columns.by_name("sequence", None)
     if options.type_column is None:
-        columns.by_name("type", "--type-column")
+        others = [name for name in columns.free if rank("item", name) >= VAGUE_FROM["item"]]
+        columns.choose("type", "--type-column", partial(_as_type, columns), others)
+    preferred = [options.found_item_column]
+    if known_items is not None:
+        samples = (columns.sample(name).drop_nulls() for name in ranked("item", columns.free))
+        known = known_items.implode()
+        preferred += [ids.name for ids in samples if ids.is_in(known).sum() > len(ids) / 2]
+    if not columns.choose("item", "--item-column", partial(_as_item, columns), None, preferred):
+        raise columns.missing("item", "--item-column")
     if options.rating_column is None:
-        columns.by_name("rating", "--rating-column")
-    columns.by_name("quantity", None)
+        columns.choose("rating", "--rating-column", partial(_as_rating, columns))
+    columns.choose("sequence")
+    columns.choose("quantity")
     if options.ignore_events and "type" not in columns.chosen:
         raise columns.missing("type", "--type-column", "--ignore-events")
     if options.min_rating is not None and "rating" not in columns.chosen:
@@ -167,15 +56,73 @@ def choose_log_columns(table: RawTable, options: ReadOptions) -> ColumnChooser:
     return columns
 
 
+def variety(groups: pl.Series, values: pl.Series) -> tuple[int, int]:
+    """How many groups have several different values, and how many have several rows."""
+    pairs = pl.DataFrame({"group": groups, "value": values}).drop_nulls()
+    counts = pairs.group_by("group").agg(pl.col("value").n_unique(), pl.len())
+    return int((counts["value"] > 1).sum()), int((counts["len"] > 1).sum())
+
+
+def _as_user(columns: ColumnChooser, name: str) -> Evidence:
+    """A user comes back at other times. Some shops also have a customer ID for each order."""
+    times = map(columns.sample, ranked("time", columns.table.columns)[:1])
+    comes_back = any(variety(columns.sample(name), moments)[0] for moments in times)
+    return Evidence.FOR if comes_back else Evidence.NONE
+
+
+def _as_order(columns: ColumnChooser, name: str) -> Evidence:
+    """Shopify's "Name" holds order numbers, such as #1001."""
+    is_numbered = columns.sample(name).str.contains(r"^#?[A-Z-]{0,6}\d{3,}\S*$").all()
+    is_own = rank("order", name) < VAGUE_FROM["order"] or (is_numbered and "." not in name)
+    return Evidence.NONE if is_own else Evidence.AGAINST
+
+
+def _as_type(columns: ColumnChooser, name: str) -> Evidence:
+    """A type has a few values that name actions. Under any other name, several of them must."""
+    cells = columns.sample(name).drop_nulls()
+    values, is_named = cells.unique(), has_role(name, "type")
+    words = list(filter(is_event_word, values)) if len(values) <= 200 else []
+    is_common = len(words) > 1 and cells.is_in(words).sum() >= len(cells) / 3
+    return Evidence.FOR if is_common or (words and is_named) else Evidence.AGAINST
+
+
+def _as_item(columns: ColumnChooser, name: str) -> Evidence:
+    """Items recur across users. An order line's own ID doesn't, and a count is not in a list."""
+    cells, users = columns.sample(name), columns.sample(columns.chosen["user"])
+    is_count = key(name).endswith("s") and cells.str.contains(r"^\d\d?(\.0)?$").all()
+    is_others_name = "." in name and rank("item", name) == rank("item", "name")
+    if is_others_name or (is_count and name not in columns.table.lists):
+        return Evidence.AGAINST
+    shared, repeated = variety(cells, users)
+    distinct = cells.drop_nulls().n_unique()
+    if shared > 1 and distinct > 2:
+        return Evidence.FOR
+    is_telling = cells.count() >= ENOUGH_ROWS and users.n_unique() > 1
+    return Evidence.AGAINST if is_telling and (not repeated or distinct == 1) else Evidence.NONE
+
+
+def _as_rating(columns: ColumnChooser, name: str) -> Evidence:
+    """Users rate one item differently, and in steps. An item's average rating is neither."""
+    ratings = read_ratings(columns.sample(name))
+    varied, repeated = variety(columns.sample(columns.chosen["item"]), ratings)
+    in_steps = (ratings % 0.5 == 0).all()
+    if rank("rating", name) == 0:
+        is_own = varied or repeated < (ENOUGH_ROWS if in_steps else 1)
+    else:
+        is_own = in_steps and (varied or not repeated)
+    return Evidence.NONE if is_own and ratings.count() else Evidence.AGAINST
+
+
 def _choose_identities(columns: ColumnChooser) -> None:
-    columns.by_name("user", "--user-column")
-    for role in FALLBACKS[2:]:
-        columns.by_name(role, None)
+    columns.choose("user", "--user-column", partial(_as_user, columns))
+    for role in ("visitor", "device", "session"):
+        columns.choose(role)
+    columns.choose("order", None, partial(_as_order, columns))
     table, chosen = columns.table, columns.chosen
     # Many people share a name, so only another ID or an email can stand in for a user.
     for name in ranked("user", columns.free):
         role = "email" if "mail" in key(name) else "alias"
-        if role not in chosen and rank("user", name) in range(6):
+        if role not in chosen and rank("user", name) <= rank("user", "email"):
             columns.take(role, name, "by its name")
     if "device" in chosen and "order" in chosen:
         orders = table.frame[chosen["order"]].filter(table.frame[chosen["device"]].is_not_null())
@@ -189,12 +136,6 @@ def _choose_identities(columns: ColumnChooser) -> None:
         columns.take("user", chosen.pop(found[0]), columns.reasons.pop(found[0]))
 
 
-def is_row_number(cells: pl.Series) -> bool:
-    numbers = cells.cast(pl.Int64, strict=False)
-    counts_up = not numbers.null_count() and (numbers.diff().drop_nulls() == 1).all()
-    return len(cells) > 2 and counts_up
-
-
 def _by_position(columns: ColumnChooser, options: ReadOptions) -> None:
     """With no header, the order is user, item and rating, and the time is what reads as one."""
     table, reason = columns.table, "by its position"
@@ -202,20 +143,19 @@ def _by_position(columns: ColumnChooser, options: ReadOptions) -> None:
         # IDs can pass for times, so where IDs belong a column must plainly look like one.
         is_plain = spread_sample(table.text(name)).str.contains(_CLEARLY_A_TIME).all()
         if len(table.columns) > 2 and (is_plain or name not in table.columns[:2]):
-            seconds = read_times(table, name, options).seconds
+            seconds = read_times(table.frame[name], options, table.where).seconds
             if seconds.gt(_YEAR_1980).sum() > len(seconds) / 2:
                 columns.take("time", name, "by its values")
                 break
     free = columns.free
     roles = [role for role in ("user", "item") if role not in columns.chosen]
-    if len(free) > len(roles) and is_row_number(table.text(free[0])):
-        free = free[1:]
-    for role in roles:
-        if free:
-            columns.take(role, free.pop(0), reason)
-    for name in free:
-        sample = spread_sample(table.text(name))
-        if sample.str.contains(r"^(10|\d)([.,]\d+)?$").all() and "rating" not in columns.chosen:
+    if len(free) > len(roles):
+        numbers = table.text(free[0]).cast(pl.Int64, strict=False)
+        if len(numbers) > 2 and numbers.diff()[1:].eq_missing(1).all():  # A row number.
+            free = free[1:]
+    for role, name in zip(roles, free, strict=False):
+        columns.take(role, name, reason)
+    for name in free[len(roles) :] if options.rating_column is None else ():
+        if spread_sample(table.text(name)).str.contains(r"^(10|\d)([.,]\d+)?$").all():
             columns.take("rating", name, reason)
-        elif sample.str.contains(EVENT_WORDS).sum() > len(sample) / 2 and not options.type_column:
-            columns.take("type", name, "by its values")
+            break

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from segue.arrays import Bools
+from segue.arrays import Bools, Ints
 from segue.errors import InputError
 from segue.readers.formats.header import FAULT
 from segue.readers.sources.table import RawTable
@@ -30,19 +30,19 @@ class Drops:
 
     def drop(
         self, reason: str, rows: Bools | pl.Series, why: str = "", column: str | None = None
-    ) -> None:
-        """`why` gives the cause and the flag in plain words. Examples quote `column`."""
+    ) -> Ints:
+        """`why` gives the cause and the flag, and examples quote `column`. Returns the rows."""
         rows = rows.fill_null(False).to_numpy() if isinstance(rows, pl.Series) else rows
         found = np.flatnonzero(rows & self.kept)
-        if not len(found):
-            return
-        self.kept[found] = False
-        self.counts[reason], self._why[reason] = len(found), why
-        self.examples[reason] = [
-            self._table.where(row)
-            + (f" ({quoted(self._table.frame[column][row])})" if column else "")
-            for row in found[:EXAMPLES].tolist()
-        ]
+        if len(found):
+            self.kept[found] = False
+            self.counts[reason], self._why[reason] = self.counts.get(reason, 0) + len(found), why
+            self.examples[reason] = [
+                self._table.where(row)
+                + (f" ({quoted(self._table.frame[column][row])})" if column else "")
+                for row in found[:EXAMPLES].tolist()
+            ]
+        return found
 
     def drop_broken(self, reason: str, rows: Bools | pl.Series, column: str | None = None) -> None:
         self.drop(reason, rows, column=column)

@@ -1,60 +1,126 @@
 """Which rows of a log are events of interest, and why each of the others is not."""
 
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 
-from segue.arrays import Bools
 from segue.data.event_types import EventMeanings, Meaning
+from segue.data.ratings import RatingMeanings, Scale, find_scale, highest_low_rating
 from segue.errors import InputError
-from segue.readers.cells.numbers import MISSING, read_numbers
+from segue.readers.cells.numbers import MISSING, read_numbers, read_ratings
 from segue.readers.cells.times import far_ahead
-from segue.readers.names import ranked
+from segue.readers.names import key, ranked
 from segue.readers.options import Condition, ReadOptions
-from segue.readers.rows.columns import ColumnChooser, named_column
+from segue.readers.rows.choosing import ColumnChooser
 from segue.readers.rows.drops import Drops
-from segue.readers.rows.parsed import ParsedRows
+from segue.readers.rows.parsed import DISLIKE, LIKE, LOW_RATING, ParsedRows
 from segue.readers.sources.table import RawTable
 from segue.readers.wording import listed, quoted
 
+_NO, _YES = r"0+([.,]0+)?|f(alse)?|no?", r"1([.,]0+)?|t(rue)?|y(es)?"
+_UNDONE = (
+    r"(?i)^(wc-|order.|payment.|fully.)?(cancell?(ed)?(.by.*)?|refund(ed)?|return(ed)?|void(ed)?"
+    r"|fail(ed|ure)|declined|denied|rejected|expired|chargeback|charged.back|fraud|trash|storniert"
+    r"|annul[ée]+|cancelad[oa])$"
+)
+_KEEP_ALL = "--keep-all keeps them."
+
 
 def drop_unusable(
-    columns: ColumnChooser, rows: ParsedRows, options: ReadOptions
-) -> tuple[Drops, Bools]:
-    """Also returns the rows that were dropped for being dislikes."""
+    columns: ColumnChooser, rows: ParsedRows, options: ReadOptions, warnings: list[str]
+) -> tuple[Drops, Scale | None]:
+    """Also fills in `rows.stances`, and returns the scale of the log's ratings."""
     table, chosen, types = columns.table, columns.chosen, rows.types
     drops, meanings = Drops(table), EventMeanings.from_options(dict(options))
     if conditions := options.conditions:
         why = f"they don't meet --where {listed(options.where)}."
         drops.drop("where", ~_meeting(table, conditions), why)
 
-    def of_meaning(meaning: Meaning) -> tuple[Bools, str]:
-        names = [name for name in types.values if meanings.of(name) is meaning] if types else []
-        if not types or not names:
-            return np.zeros(len(drops.kept), bool), ""
-        return types.where(types.values.is_in(names)), listed(names)
+    def drop_types(meaning: Meaning, reason: str, effect: str) -> None:
+        if types and (names := [name for name in types.values if meanings.of(name) is meaning]):
+            why = f"events of type {listed(names)} {effect}. --keep-events keeps a type."
+            found = drops.drop(reason, types.where(types.values.is_in(names)), why)
+            rows.stances[found] = DISLIKE if meaning is Meaning.DISLIKE else 0
 
-    ignored, names = of_meaning(Meaning.IGNORED)
-    why = f"events of type {names} are not interest. --keep-events keeps a type."
-    drops.drop("ignored event type", ignored, why)
+    if types:
+        rows.stances[types.where(pl.Series(map(meanings.affirms, types.values)))] = LIKE
+    drop_types(Meaning.IGNORED, "ignored event type", "are not interest")
     if "quantity" in chosen and meanings.of("return") is not Meaning.INTEREST:
         why = (
             f"a negative {quoted(chosen['quantity'])} is a return. --keep-events return keeps them."
         )
         drops.drop("return", read_numbers(table.text(chosen["quantity"])) < 0, why)
+    if not options.keep_all:
+        filtered = [table.find(condition.column) for condition in conditions]
+        _drop_by_outcome(drops, columns, [name for name in columns.free if name not in filtered])
     _drop_incomplete(drops, columns, rows)
-    disliked, names = of_meaning(Meaning.DISLIKE)
-    disliked &= drops.kept
-    why = f"events of type {names} only keep an item from a user. --keep-events keeps a type."
-    drops.drop("dislike", disliked, why)
-    if options.min_rating is not None:
-        cells = table.text(chosen["rating"])
-        ratings = read_numbers(cells)
-        is_unreadable = ratings.is_null() & ~cells.str.contains(MISSING)
-        drops.drop_broken("unreadable rating", is_unreadable, chosen["rating"])
-        why = f"they are rated below --min-rating {options.min_rating:g}."
-        drops.drop("low rating", ratings < options.min_rating, why)
+    drop_types(Meaning.DISLIKE, "dislike", "only keep an item from a user")
+    scale = _drop_by_rating(drops, columns, rows, options, warnings) if "rating" in chosen else None
     drops.check(options.max_broken_percent)
-    return drops, disliked
+    return drops, scale
+
+
+def _drop_by_outcome(drops: Drops, columns: ColumnChooser, names: list[str]) -> None:
+    """A column other than the type may say that an item went unclicked, or an order was undone."""
+    table = columns.table
+    for name in ranked("clicked", names)[:1]:
+        if (cells := table.text(name)).unique().str.contains(f"(?i)^({_NO}|{_YES})$").all():
+            why = f"{quoted(name)} says that they were only shown. {_KEEP_ALL}"
+            drops.drop("not clicked", cells.str.contains(f"(?i)^({_NO})$"), why, name)
+    for name in (statuses := ranked("status", names)) + ranked("undone", names):
+        cells = table.text(name)
+        if name in statuses:
+            is_undone = cells.str.contains(_UNDONE)
+        else:  # A date, a reason or a yes. MySQL writes no date as zeros.
+            is_undone = ~cells.str.contains(rf"{MISSING}|(?i)^({_NO}|nat|0000-00-00.*)$")
+        # One line of an order may be returned alone.
+        if not re.search(
+            "item|line|return" if name in statuses else "item|line|re(turn|fund)", key(name)
+        ):
+            is_undone = columns.for_whole_orders(is_undone, cells.is_null())
+        why = f"their orders were cancelled, failed or were refunded. {_KEEP_ALL}"
+        drops.drop("cancelled order", is_undone, why)
+
+
+def _drop_by_rating(
+    drops: Drops,
+    columns: ColumnChooser,
+    rows: ParsedRows,
+    options: ReadOptions,
+    warnings: list[str],
+) -> Scale | None:
+    column = columns.chosen["rating"]
+    cells = columns.table.text(column)
+    ratings = read_ratings(cells)
+    if options.min_rating is not None:
+        is_unreadable = ratings.is_null() & ~cells.str.contains(MISSING)
+        drops.drop_broken("unreadable rating", is_unreadable, column)
+    scale = options.rating_scale or find_scale(ratings.filter(drops.kept).drop_nulls().to_numpy())
+    meanings = RatingMeanings.from_options(dict(options) | {"rating_scale": scale})
+    if scale is None:
+        meanings = replace(meanings, keep_all=True)
+        warnings.append(
+            f"Column {quoted(column)} looks like counts or weights, so its low values were read as "
+            "interest. If they are ratings, pass --rating-scale with the lowest and the highest."
+        )
+    values = ratings.drop_nulls().unique()
+
+    def rated(chosen: Iterable[bool]) -> pl.Series:
+        return ratings.is_in(values.filter(list(chosen)).implode()).fill_null(False)
+
+    rows.stances[rated(map(meanings.affirms, values)).to_numpy() & drops.kept] = LIKE
+    why = (
+        f"a {quoted(column)} up to {highest_low_rating(meanings.scale):g} of {meanings.scale[1]:g} "
+        f"means seen but not liked, which only keeps an item from a user. {_KEEP_ALL}"
+    )
+    is_low = rated(meanings.of(value) is Meaning.DISLIKE for value in values)
+    rows.stances[drops.drop("low rating", is_low, why)] = LOW_RATING
+    is_below = rated(meanings.of(value) is Meaning.IGNORED for value in values)
+    drops.drop("low rating", is_below, "they are rated below --min-rating.")
+    return scale
 
 
 def _drop_incomplete(drops: Drops, columns: ColumnChooser, rows: ParsedRows) -> None:
@@ -98,7 +164,7 @@ def _meeting(table: RawTable, conditions: list[Condition]) -> pl.Series:
     """The rows that have one of the values given for each column, and none that is ruled out."""
     values: dict[tuple[str, bool], list[str]] = {}
     for column, negated, value in conditions:
-        values.setdefault((named_column(table, column, "--where"), negated), []).append(value)
+        values.setdefault((table.named(column, "--where"), negated), []).append(value)
     meets = pl.repeat(True, len(table.frame), eager=True)
     for (column, negated), wanted in values.items():
         if column not in table.frame.columns:

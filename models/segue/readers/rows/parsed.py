@@ -1,6 +1,6 @@
 """A log's rows, parsed into users, items, types and times, and put in order."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,23 +8,38 @@ import polars as pl
 
 from segue.arrays import Array, Bools, Floats, Ints
 from segue.data.event_log import EventLog
+from segue.data.ratings import LOW_RATING_TYPE
 from segue.data.read_report import whole_if_possible
 from segue.readers.cells.ids import Coded
 from segue.readers.cells.numbers import read_numbers
-from segue.readers.rows.columns import ColumnChooser
+from segue.readers.rows.choosing import ColumnChooser
+
+LOW_RATING, DISLIKE, LIKE = -2, -1, 1
+"""A row's stance towards its item. A purchase is a like, and any other interest is 0."""
 
 
 @dataclass(frozen=True)
 class ParsedRows:
-    """One entry for each row of the table, usable or not."""
-
     users: Coded
     items: Coded
     types: Coded | None
     seconds: Floats | None
+    stances: Array
     guest_ids: pl.Series
     """The users that stand for one session or one order."""
-    context: pl.DataFrame | None = None
+    context: pl.DataFrame | None
+
+    def take(self, rows: Ints) -> "ParsedRows":
+        """These rows, which are all usable."""
+        return replace(
+            self,
+            users=self.users.take(rows),
+            items=self.items.take(rows),
+            types=self.types and self.types.take(rows),
+            seconds=None if self.seconds is None else self.seconds[rows],
+            stances=self.stances[rows],
+            context=None if self.context is None else self.context[rows],
+        )
 
     def in_order(self, rows: Ints, tie_breaks: pl.DataFrame | None = None) -> Ints:
         """`rows` by user and time, then by the columns of `tie_breaks`, then as they came."""
@@ -44,44 +59,58 @@ class ParsedRows:
         tied = follows | np.append(same, False)
         return rows[tied], (~follows[tied]).cumsum()
 
-    def equal_rows(self, tied: Ints, groups: Ints) -> pl.DataFrame:
-        """The tied rows that also share an item and type: each `row`, and the `key` they share."""
-        keys: Array = groups * len(self.items.values) + self.items.codes[tied]
+    def duplicates(self, tied: Ints, groups: Ints, columns: ColumnChooser) -> Bools:
+        """The tied rows that repeat another's item, type, session, order and sequence too."""
+        keys = pl.Series("key", groups * len(self.items.values) + self.items.codes[tied])
         if self.types:
             keys = keys * len(self.types.values) + self.types.codes[tied]
-        order = keys.argsort(kind="stable")
-        same = np.flatnonzero(np.diff(keys[order]) == 0)
-        equal = order[np.union1d(same, same + 1)]
-        return pl.DataFrame({"row": tied[equal], "key": keys[equal]})
+        equal = pl.DataFrame({"row": tied, "key": keys}).filter(keys.is_duplicated())
+        roles = [role for role in ("session", "order", "sequence") if role in columns.chosen]
+        details = {role: columns.table.frame[columns.chosen[role]][equal["row"]] for role in roles}
+        repeats = equal.with_columns(**details).filter(
+            ~pl.struct("key", *roles).is_first_distinct()
+        )
+        return np.bincount(repeats["row"].to_numpy(), minlength=len(self.stances)) > 0
 
-    def to_log(self, rows: Ints) -> EventLog:
+    def to_log(self) -> EventLog:
         """The log of these sorted, usable rows."""
-        users, items = self.users.take(rows), self.items.take(rows)
-        types = self.types.take(rows) if self.types else None
+        has_dislikes = (self.stances < 0).any()
+        events = self.take(np.flatnonzero(self.stances >= 0)) if has_dislikes else self
         return EventLog(
-            user_ids=users.values.alias("user_id"),
-            item_ids=items.values.alias("item_id"),
-            offsets=np.append(0, np.bincount(users.codes).cumsum()),
-            items=items.codes,
-            times=None if self.seconds is None else self.seconds[rows],
-            types=types.codes if types else None,
-            type_names=tuple(types.values) if types else (),
-            guests=users.values.is_in(self.guest_ids.implode()).to_numpy(),
-            context=None if self.context is None else self.context[rows],
+            user_ids=events.users.values.alias("user_id"),
+            item_ids=events.items.values.alias("item_id"),
+            offsets=np.append(0, np.bincount(events.users.codes).cumsum()),
+            items=events.items.codes,
+            times=events.seconds,
+            types=events.types.codes if events.types else None,
+            type_names=tuple(events.types.values) if events.types else (),
+            guests=events.users.values.is_in(self.guest_ids.implode()).to_numpy(),
+            dislikes=self._standing_dislikes() if has_dislikes else None,
+            context=events.context,
         )
 
+    def _standing_dislikes(self) -> pl.DataFrame:
+        """The dislikes that no later purchase or like of the item undid."""
+        rows = np.flatnonzero(self.stances)
+        stance = pl.lit(pl.Series(self.stances[rows]))
+        frame = self.to_frame(rows).with_columns(
+            event_type=pl.when(stance == LOW_RATING)
+            .then(pl.lit(LOW_RATING_TYPE))
+            .otherwise("event_type"),
+            when=rows if self.seconds is None else self.seconds[rows],
+            stance=stance,
+        )
+        last_like = pl.when(stance=LIKE).then("when").max().over("user_id", "item_id")
+        standing = frame.filter(pl.col("stance") < 0, (pl.col("when") >= last_like).fill_null(True))
+        return standing.drop("when", "stance").unique(maintain_order=True)
+
     def to_frame(self, rows: Ints) -> pl.DataFrame:
-        unknown = pl.repeat(None, len(rows), dtype=pl.String, eager=True)
-        types = self.types
-        return pl.DataFrame(
-            {
-                "user_id": self.users.values.gather(self.users.codes[rows]),
-                "item_id": self.items.values.gather(self.items.codes[rows]),
-                "timestamp": np.full(len(rows), np.nan)
-                if self.seconds is None
-                else self.seconds[rows],
-                "event_type": types.values.gather(types.codes[rows]) if types else unknown,
-            }
+        return pl.DataFrame({"user_id": self.users.values[self.users.codes[rows]]}).with_columns(
+            item_id=self.items.values[self.items.codes[rows]],
+            timestamp=np.nan if self.seconds is None else self.seconds[rows],
+            event_type=self.types.values[self.types.codes[rows]]
+            if self.types
+            else pl.lit(None, pl.String),
         )
 
     def sample(self, rows: Ints) -> list[dict[str, Any]]:
@@ -101,14 +130,3 @@ def tie_breaks(columns: ColumnChooser) -> pl.DataFrame | None:
     groups = [table.text(chosen[role]) for role in ("session", "order") if role in chosen]
     first_row = pl.col("index").min()
     return keys.select(first_row.over(groups[0]) if groups else first_row, "step")
-
-
-def duplicates(equal: pl.DataFrame, columns: ColumnChooser) -> Bools:
-    """The `equal_rows` that repeat an earlier one in their session, order and sequence too."""
-    table, chosen = columns.table, columns.chosen
-    roles = [role for role in ("session", "order", "sequence") if role in chosen]
-    details = {role: table.frame[chosen[role]].gather(equal["row"]) for role in roles}
-    repeats = equal.with_columns(**details).filter(~pl.struct("key", *roles).is_first_distinct())
-    found = np.zeros(len(table.frame), bool)
-    found[repeats["row"].to_numpy()] = True
-    return found

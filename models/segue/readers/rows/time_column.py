@@ -3,123 +3,118 @@
 from contextlib import suppress
 from dataclasses import replace
 
-import polars as pl
-
 from segue.data.visits import DAY
 from segue.errors import InputError
-from segue.readers.cells.times import Times, read_times, spread_sample
-from segue.readers.names import DATE_AND_CLOCK, hints_at_time, is_another_time, rank, ranked
+from segue.readers import names
+from segue.readers.cells.times import Times, read_times
+from segue.readers.formats.header import spread_sample
 from segue.readers.options import ReadOptions
-from segue.readers.rows.columns import ColumnChooser
-from segue.readers.sources.table import RawTable
+from segue.readers.rows.choosing import ColumnChooser, Evidence
+from segue.readers.rows.columns import variety
+from segue.readers.sources.table import RawTable, as_text
 from segue.readers.wording import quoted
 
 _CLOCK = r"(?i)^(1899-12-3\d )?\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([ap]m)?$"
 
 
 def choose_time(columns: ColumnChooser, options: ReadOptions) -> Times | None:
+    if options.time_column and "time" not in columns.chosen:
+        return None
+    read, faults = _read_candidates(columns, options)
+    users = columns.sample(columns.chosen["user"])
+    varying = {name: variety(users, columns.sample(read[name].seconds)) for name in read}
+    constant = [name for name, (varied, repeated) in varying.items() if repeated > 1 and not varied]
+
+    def judge(name: str) -> Evidence:
+        """A time fills most rows with dates, and varies within a user, unlike their sign-up's."""
+        is_full = read[name].seconds.count() >= len(columns.table.frame) / 2
+        if not (is_full and read[name].are_dates) or name in constant:
+            return Evidence.AGAINST
+        return Evidence.FOR if varying[name][0] else Evidence.NONE
+
+    def agree(one: str, other: str) -> bool:
+        """A date and a time in different zones can be a day and a half apart."""
+        apart = (read[one].seconds - read[other].seconds).abs().drop_nulls()
+        both_fine = _fineness(read[one])[0] and _fineness(read[other])[0]
+        return (apart > (0.6 if both_fine else 1.6) * DAY).sum() <= len(apart) / 100
+
+    best = columns.choose("time", "--time-column", judge, read, agree=agree)
+    for name, fault in faults.items():
+        if best not in read or not read[best].are_dates or _rank(name) < _rank(best):
+            raise fault
+    if best not in read:
+        return None
+    reason, others = columns.reasons["time"], [name for name in read if read[name].are_dates]
+    for other in others if len(read) > 1 else ():
+        may_refine = not _fineness(read[best])[0] and _rank(other) != names.UPLOAD_TIME
+        is_finer = _fineness(read[other]) > _fineness(read[best]) and judge(other) <= judge(best)
+        is_peer = _rank(other) == _rank(best) or (may_refine and _fineness(read[other])[0])
+        if is_peer and is_finer and agree(best, other):
+            best, reason = other, f"agrees with {quoted(best)} and is finer"
+    times, frame = read[best], columns.table.frame
+    # A row that leaves the column empty has the next best time, as with viewed_at and paid_at.
+    for other in others if times.seconds.has_nulls() else ():
+        gaps = times.seconds.is_null() & frame[best].is_null() & read[other].seconds.is_not_null()
+        if gaps.any() and other not in constant and names.has_role(other, "time"):
+            times = replace(times, seconds=read[other].seconds.zip_with(gaps, times.seconds))
+            reason += f", with {quoted(other)} in {gaps.sum():,} rows"
+    zone = "" if times.is_absolute or not times.are_dates else f", in {options.timezone or 'UTC'}"
+    columns.take("time", best, f"{reason}; {times.spelling}{zone}")
+    return times
+
+
+def _rank(name: str) -> int:
+    return names.rank("time", name)
+
+
+def _read_candidates(
+    columns: ColumnChooser, options: ReadOptions
+) -> tuple[dict[str, Times], dict[str, InputError]]:
+    """The columns that may be the time, and why those that can't be read can't."""
     table, given = columns.table, columns.chosen.get("time")
-    if options.time_column and not given:
-        return None
-    named = ranked("time", columns.free)
-    named += [name for name in columns.free if name not in named and _may_be_time(table, name)]
-    unnamed = [] if table.has_header else columns.free
-    clocks = [
+    samples = {name: as_text(spread_sample(table.frame[name])) for name in columns.free}
+    proposed = [
         name
-        for name in named + unnamed
-        if spread_sample(table.text(name)).str.contains(_CLOCK).all()
+        for name in sorted(samples, key=_rank)
+        if names.has_role(name, "time")
+        or names.hints_at_time(name)
+        or not table.has_header
+        or (
+            samples[name].str.contains(names.DATE_AND_CLOCK).all()
+            and not names.is_another_time(name)
+        )
     ]
-    candidates = [given] if given else [name for name in named if name not in clocks]
-
-    read, faults = [], []
-    for name in candidates:
+    clocks = [name for name in proposed if samples[name].str.contains(_CLOCK).all()]
+    read, faults = {}, {}
+    for name in [given] if given else proposed if table.has_header else []:
         try:
-            read.append(_read_with_clock(table, name, clocks, options))
+            times = _read_with_clock(table, name, clocks, options) if name not in clocks else None
         except InputError as error:
-            faults.append(error)
-    read = [_filled_in_orders(times, columns) for times in _merge_times(read)]
-    # A name that only hints at a time, such as "watch_time", must also hold real dates.
-    usable = [times for times in read if times.seconds.count() >= len(table.frame) / 2]
-    dated = [times for times in usable if times.are_dates]
-    usable = dated or [t for t in usable or read if given or rank("time", t.column) is not None]
-    if faults and not dated:
-        raise faults[0]
-    if not usable:
-        return None
-
-    best, reason = usable[0], columns.reasons.get("time", "by its name")
-    surest = rank("time", best.column)
-    for other in usable[1:]:
-        apart = (best.seconds - other.seconds).abs().drop_nulls()
-        # A date and a time in different zones can be a day and a half apart.
-        both_fine = min(_fineness(best)[0], _fineness(other)[0])
-        if (apart > (0.6 if both_fine else 1.6) * DAY).sum() > len(apart) / 100:
-            if rank("time", other.column) == surest:
-                raise InputError(
-                    f"{table.name}: {quoted(best.column)} and {quoted(other.column)} could both "
-                    "be the time, and they differ. Pass --time-column to choose."
-                )
-        elif not both_fine or rank("time", other.column) == surest:
-            best, coarser = sorted([best, other], key=_fineness, reverse=True)
-            reason = f"agrees with {quoted(coarser.column)} and is at least as fine"
-    zone = "" if best.is_absolute or not best.are_dates else f", in {options.timezone or 'UTC'}"
-    columns.take("time", best.column, f"{reason}; {best.spelling}{zone}")
-    return best
-
-
-def _may_be_time(table: RawTable, name: str) -> bool:
-    if hints_at_time(name):
-        return True
-    cells = spread_sample(table.frame[name])
-    if cells.dtype not in (pl.String, pl.Datetime) or is_another_time(name):
-        return False
-    return cells.cast(pl.String).str.contains(f"^{DATE_AND_CLOCK}").all()
-
-
-def _filled_in_orders(times: Times, columns: ColumnChooser) -> Times:
-    """Some shops write an order's time on only its first line."""
-    if "order" not in columns.chosen or not times.seconds.null_count():
-        return times
-    frame = columns.table.frame
-    order = frame[columns.chosen["order"]]
-    continues = (order == order.shift()) & frame[times.column].is_null()
-    if not continues.any():
-        return times
-    first_line = pl.when(~continues.fill_null(False)).then(pl.int_range(len(frame))).forward_fill()
-    earlier = times.seconds.gather(pl.select(first_line).to_series())
-    return replace(times, seconds=times.seconds.fill_null(earlier))
-
-
-def _merge_times(columns: list[Times]) -> list[Times]:
-    """Columns of dates that never fill the same row, such as viewed_at and paid_at, are one."""
-    if len(columns) < 2 or not columns[0].are_dates:
-        return columns
-    first, rest = columns[0], []
-    for other in columns[1:]:
-        if other.are_dates and not (first.seconds + other.seconds).count():
-            spelling = f"{first.spelling}, with {quoted(other.column)}"
-            first = replace(
-                first, seconds=first.seconds.fill_null(other.seconds), spelling=spelling
-            )
-        else:
-            rest.append(other)
-    return [first, *rest]
+            faults[name] = error
+            continue
+        # A name that only hints at a time, such as "watch_time", must also hold real dates.
+        if times and (given or times.are_dates or names.has_role(name, "time")):
+            seconds = columns.for_whole_orders(times.seconds, table.frame[name].is_null())
+            read[name] = replace(times, seconds=seconds)
+    return read, faults
 
 
 def _read_with_clock(table: RawTable, name: str, clocks: list[str], options: ReadOptions) -> Times:
-    has_clock = spread_sample(table.text(name)).str.replace("00:00:00", "").str.contains(":").any()
-    if clocks and not has_clock:
+    """Some logs keep the time of day apart from the date."""
+    if clocks:
+        # A workbook gives a date a midnight, and a time of day a date in 1899.
+        day = table.text(name).str.replace(r"[ T]00:00:00(\.0+)?$", "")
+        cells = (day + " " + table.text(clocks[0]).str.replace(r"^1899-12-3\d ", "")).fill_null(day)
         with suppress(InputError):
-            joined = read_times(table, name, options, clocks[0])
-            if joined.seconds.count():
-                spelling = f"with {quoted(clocks[0])}, {joined.spelling}"
-                return Times(name, joined.seconds, spelling, joined.is_absolute)
-    return read_times(table, name, options)
+            if not spread_sample(day).str.contains(":").any():
+                joined = read_times(cells, options, table.where)
+                if joined.seconds.count():
+                    return replace(joined, spelling=f"with {quoted(clocks[0])}, {joined.spelling}")
+    return read_times(table.frame[name], options, table.where)
 
 
 def _fineness(times: Times) -> tuple[bool, int, int, bool]:
     """Orders columns from the coarsest to the finest. It starts with having a time of day."""
-    has_clock = (spread_sample(times.seconds) % DAY).n_unique() > 2 or (
-        spread_sample(times.seconds) % 1800 != 0
-    ).any()
+    sample = spread_sample(times.seconds)
+    has_clock = (sample % DAY).n_unique() > 2 or (sample % 1800 != 0).any()
     return has_clock, times.seconds.count(), times.seconds.n_unique(), times.is_absolute

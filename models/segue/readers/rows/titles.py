@@ -7,7 +7,8 @@ from segue.data.event_log import ItemTable
 from segue.readers.cells.attributes import item_table
 from segue.readers.cells.ids import Coded
 from segue.readers.names import last_step, ranked
-from segue.readers.rows.columns import ColumnChooser
+from segue.readers.options import DEFAULTS
+from segue.readers.rows.choosing import ColumnChooser
 
 
 def titles_in_log(
@@ -31,7 +32,7 @@ def titles_in_log(
         if len(usual) and (agreeing >= later / 2 or name == title):
             text = pl.Series(name, [None], pl.String).new_from_index(0, len(frame))
             frame = frame.with_columns(text.scatter(usual["item"], usual["text"]))
-    found = item_table(frame, None, title if title in frame.columns else None)
+    found = item_table(frame, DEFAULTS, title if title in frame.columns else None)
     return found if found.text_columns else None
 
 

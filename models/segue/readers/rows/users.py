@@ -13,7 +13,8 @@ import polars as pl
 from segue.arrays import Bools, Floats, Ints
 from segue.data.visits import DAY
 from segue.readers.cells.ids import Coded, read_ids
-from segue.readers.rows.columns import FALLBACKS, ColumnChooser
+from segue.readers.rows.choosing import ColumnChooser
+from segue.readers.rows.columns import FALLBACKS
 from segue.readers.rows.drops import NOTABLE_SHARE
 from segue.readers.sources.table import RawTable
 from segue.readers.wording import counted, listed, quoted
@@ -22,6 +23,8 @@ MOST_SHARERS = 5
 """A device or session that more users share than this is a kiosk or a constant, not a household."""
 BUSY_SHARE = 0.02
 """An ID with this share of a log's rows is checked for being a till or a shared account."""
+TILL_EMAILS, TILL_ORDERS, TILL_ORDERS_A_DAY = 10, 40, 5
+"""The least that shows an ordinary ID to be one. A keen customer stays far below these."""
 
 _SHORT_LIVED = ("session", "order")
 _NEVER_A_PERSON = (
@@ -146,9 +149,11 @@ def _find_placeholders(
             count, (usual, most) = span[code], _usual_and_most(span, others)
             if doubtful[code]:
                 found[code] |= count > usual
-            elif zero[code] or role == "email":
-                found[code] |= count >= 3 * most
-            elif count >= 20 * usual or (role == "order" and count > 3 * most):
+            elif zero[code]:
+                found[code] |= count > most if role == "email" else count >= 3 * most
+            elif role == "email":
+                found[code] |= count >= max(TILL_EMAILS, 3 * most)
+            elif count >= max(TILL_ORDERS, 20 * usual):
                 # A wholesaler orders often too, but not several times on each day.
                 found[code] |= _is_several_a_day(count, ids.codes == code, seconds)
         if doubtful[code] and not found[code] and any(span[code] > 1 for span in measures.values()):
@@ -166,13 +171,13 @@ def _usual_and_most(counts: Ints, among: Bools) -> tuple[int, int]:
 
 
 def _is_several_a_day(count: int, rows: Bools, seconds: Floats | None) -> bool:
-    """Whether `count` sessions or orders in these rows are three or more for each active day."""
+    """Whether `count` sessions or orders in these rows are several for each active day."""
     if seconds is None:
         return count >= 100
     moments = np.unique(seconds[rows])
     # Some logs number each line, so lines at one moment count once. Days have no moments.
     count = min(count, len(moments)) if (moments % DAY).any() else count
-    return count >= 3 * len(np.unique(moments // DAY))
+    return count >= TILL_ORDERS_A_DAY * len(np.unique(moments // DAY))
 
 
 def _report(columns: ColumnChooser, role: str, joined: int, own: int, warnings: list[str]) -> None:

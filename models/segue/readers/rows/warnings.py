@@ -7,19 +7,17 @@ import polars as pl
 
 from segue.arrays import Ints
 from segue.data.event_log import EventLog
-from segue.data.event_types import EventMeanings, Meaning, event_type_key, event_type_name
+from segue.data.event_types import event_type_key
 from segue.readers.cells.times import Times
 from segue.readers.formats.header import LINE
-from segue.readers.names import ITEM_NAMES_FROM, key, rank, ranked
+from segue.readers.names import ITEM_NAMES_FROM, UNNAMED, has_role, key, rank
 from segue.readers.options import TYPE_OPTIONS, ReadOptions
-from segue.readers.rows.columns import ColumnChooser
-from segue.readers.sources.table import RawTable
+from segue.readers.rows.choosing import ColumnChooser
 from segue.readers.wording import listed, quoted
 
 BUSIEST_SHARE = 0.1
 """A user with more of a log's events than this, and far more than most, is pointed out."""
 TIES_SAMPLE = 100_000
-MOST_STATUSES = 100
 
 
 def about_columns(
@@ -37,39 +35,13 @@ def about_columns(
             "Pass --time-column if there is one."
         )
     elif times and not times.are_dates:
-        yield f"Column {quoted(times.column)} holds small numbers. They were read as seconds."
+        yield f"Column {quoted(chosen['time'])} holds small numbers. They were read as seconds."
     elif (
-        times
-        and table.has_header
-        and not options.time_column
-        and not ranked("time", [times.column])
+        times and table.has_header and not (options.time_column or has_role(chosen["time"], "time"))
     ):
-        yield f"Column {quoted(times.column)} was taken for the time. --time-column names another."
-    if not options.item_column and (rank("item", chosen["item"]) or 0) >= ITEM_NAMES_FROM:
+        yield f"Column {quoted(chosen['time'])} was taken for the time. See --time-column."
+    if not options.item_column and ITEM_NAMES_FROM <= rank("item", chosen["item"]) < UNNAMED:
         yield f"No item IDs were found, so the names in {quoted(chosen['item'])} are the IDs."
-    filtered = [table.find(condition.column) for condition in options.conditions]
-    yield from _about_outcomes(table, [name for name in columns.free if name not in filtered])
-
-
-def _about_outcomes(table: RawTable, names: list[str]) -> Iterator[str]:
-    """A column other than the event type may say that a row is no interest."""
-    for name in ranked("clicked", names)[:1]:
-        values = sorted(table.text(name).drop_nulls().unique().head(3).str.to_lowercase())
-        if values in (["0", "1"], ["0.0", "1.0"], ["false", "true"]):
-            yield (
-                f"Rows where {quoted(name)} is {values[0]} were read as interest. If they are "
-                f"impressions, pass --where {quoted(f'{name}={values[1]}')}."
-            )
-    for name in ranked("status", names):
-        values = sorted(table.text(name).drop_nulls().unique().head(MOST_STATUSES))
-        meanings = EventMeanings()
-        if undone := [
-            text for text in values if meanings.of(event_type_name(text)) is Meaning.IGNORED
-        ]:
-            yield (
-                f"Rows where {quoted(name)} is {listed(undone)} were read as interest. To leave "
-                f"them out, pass --where {quoted(f'{name}!={undone[0]}')} for each."
-            )
 
 
 def about_ties(columns: ColumnChooser, tied: Ints, groups: Ints, events: int) -> Iterator[str]:
@@ -101,6 +73,8 @@ def about_log(log: EventLog, options: ReadOptions) -> Iterator[str]:
             f"{len(log.items):,} events, and was read as one person. If it stands for many, such "
             "as a till's customers, name it in --guest-ids."
         )
+    if len(log.item_ids) == len(log.items) >= 20 and len(lengths) > 1:
+        yield "No item occurs twice, so little can be learned. Check --item-column."
     names = list(log.report.event_meanings)
     known = {
         *names,

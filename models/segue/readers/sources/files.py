@@ -5,7 +5,7 @@ import gzip
 import io
 import re
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -37,17 +37,15 @@ class File:
     def name(self) -> str:
         return printable(self.path, 300)
 
-    def blocks(self) -> Iterator[bytes]:
-        """The unpacked bytes, a block at a time, so that a limit is met before memory is spent."""
+    def read(self) -> bytes:
+        """The unpacked bytes, read in blocks so that a limit is met before memory is spent."""
         try:
             with self.open() as raw:
-                file = io.BufferedReader(raw)
+                file, data = io.BufferedReader(raw), io.BytesIO()
                 stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-                total = 0
-                while block := stream.read(MIB):
-                    total += len(block)
-                    check_unpacked(self.name, total if self.size is None else self.size, total)
-                    yield block
+                while data.write(stream.read(MIB)):
+                    check_unpacked(self.name, self.size or data.tell(), data.tell())
+                return data.getvalue()
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise InputError(
                 f"{self.name} is a damaged gzip file ({cause(error)}). Copy or export it again."

@@ -1,32 +1,27 @@
 """Any source as one flat table, in which every row knows the file and line that it came from."""
 
+import codecs
 import re
 from dataclasses import dataclass, replace
-from itertools import chain
 from os import PathLike
 from pathlib import PurePath
 from typing import Any, TypeAlias
 
 import polars as pl
+import webencodings
 
 from segue.errors import InputError
-from segue.readers.formats import limits
 from segue.readers.formats.delimited import read_delimited
-from segue.readers.formats.header import (
-    FAULT,
-    HEAD_ROWS,
-    LINE,
-    Part,
-    WantedColumns,
-)
-from segue.readers.formats.nested import flat_part, typed_part, with_cells_expanded
-from segue.readers.formats.records import read_records
+from segue.readers.formats.header import FAULT, HEAD_ROWS, LINE, Part, WantedColumns
+from segue.readers.formats.nested import typed_part
+from segue.readers.formats.packed_cells import with_cells_expanded
+from segue.readers.formats.records import read_json
 from segue.readers.formats.xml import read_xml
 from segue.readers.names import key, last_step
 from segue.readers.sources import postgres
 from segue.readers.sources.files import File, NoRowsError, find_files
 from segue.readers.sources.frames import as_polars
-from segue.readers.wording import cause, printable, quoted, without_password
+from segue.readers.wording import cause, listed, printable, quoted, without_password
 
 Source: TypeAlias = Any
 """A path, a glob, an s3:// or postgresql:// URL, or a pandas, polars or Arrow data frame."""
@@ -36,6 +31,8 @@ MOST_PARQUET_ROWS = 500_000_000
 _OTHER_COMPRESSION = re.compile(
     rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a|.{257}ustar", re.S
 )
+_XML_START = re.compile(rb"\s*<(\?xml|!--|!DOCTYPE|(rss|feed)\b|[\w:]+( [^<>]*)?>\s*<\w)")
+_JSON_START = re.compile(rb'\s*(\{\s*["}]|\[\s*[\[\]{])')
 _TOTAL = re.compile(r"(?i)((grand |sub)?totals?|sum|summe|gesamt|totale):?")
 _DECORATION = re.compile(r"[-=+:| ]{3,}|```\w*|\(?\d+ rows?( affected| selected)?[.)]?|# .*")
 
@@ -60,6 +57,10 @@ class RawTable:
         return list(dict.fromkeys(name for part in self.parts for name in part.names))
 
     @property
+    def lists(self) -> set[str]:
+        return {name for part in self.parts for name in part.lists}
+
+    @property
     def has_header(self) -> bool:
         return self.parts[0].has_header
 
@@ -70,23 +71,31 @@ class RawTable:
         matches = matches or [own for own in names if last_step(own) == key(name)]
         return matches[0] if len(matches) == 1 else None
 
+    def named(self, name: str, flag: str) -> str:
+        """As `find`, for a column that must be there."""
+        if (column := self.find(name)) is None:
+            raise InputError(
+                f"{self.name} has no column {quoted(name)}. "
+                f"Give {flag} one of {listed(self.names, 30)}."
+            )
+        return column
+
     def where(self, row: int) -> str:
         for part in self.parts:
             if row < len(part.frame):
                 break
             row -= len(part.frame)
-        unit = "line" if part.format.startswith(("text", "JSON", "XML")) else "row"
+        unit = "line" if part.format.startswith(("text", "JSON")) else "row"
         return f"{part.name}, {unit} {part.frame[LINE][row]:,}"
 
     def text(self, column: str) -> pl.Series:
-        cells = self.frame[column]
-        if cells.dtype == pl.List:
-            cells = cells.list.join(", ").replace("", None)
-        return (
-            cells.fill_nan(None).cast(pl.String)
-            if cells.dtype.is_float()
-            else cells.cast(pl.String)
-        )
+        return as_text(self.frame[column])
+
+
+def as_text(cells: pl.Series) -> pl.Series:
+    if cells.dtype == pl.List:
+        return cells.list.join(", ").replace("", None)
+    return (cells.fill_nan(None) if cells.dtype.is_float() else cells).cast(pl.String)
 
 
 def read_raw(source: Source, wanted: WantedColumns) -> RawTable:
@@ -115,8 +124,7 @@ def read_raw(source: Source, wanted: WantedColumns) -> RawTable:
             raise InputError(
                 f"{part.name} has no table in its first {HEAD_ROWS} lines. Remove what is above it."
             )
-    if wanted.is_log:
-        parts = [with_cells_expanded(part, wanted) for part in parts]
+    parts = [with_cells_expanded(part, wanted) for part in parts]
     parts = [_with_names_of(parts[0], part) for part in parts]
     try:
         frame = pl.concat([part.frame for part in parts], how="diagonal_relaxed")
@@ -130,37 +138,45 @@ def read_raw(source: Source, wanted: WantedColumns) -> RawTable:
 
 def _read_file(file: File, wanted: WantedColumns) -> list[Part]:
     """A file's first bytes tell its format. Its extension often lies."""
-    name, blocks = file.name, file.blocks()
-    first = next(blocks, b"")
-    blocks = chain([first], blocks)
+    name, data = file.name, file.read()
     try:
-        if first.startswith(b"PAR1"):
-            return [_read_parquet(b"".join(blocks), file, wanted)]
-        if first.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        if data.startswith(b"PAR1"):
+            return [_read_parquet(data, file, wanted)]
+        if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
             from segue.readers.formats.workbook import read_workbook
 
-            return read_workbook(b"".join(blocks), name, wanted)
-        if _OTHER_COMPRESSION.match(first):
+            return read_workbook(data, name, wanted)
+        if _OTHER_COMPRESSION.match(data):
             raise InputError(f"{name} is packed with something other than gzip. Unpack it first.")
-        if declares_encoding := bool(limits.XML_START.match(first)) and not wanted.encoding:
-            data = b"".join(blocks)
-        else:
-            data = limits.as_utf8(blocks, name, wanted.encoding, wanted.flag("encoding"))
-        if not re.search(rb"\S", data):
-            return []
-        if data[:200].count(b"\0") > len(data[:200]) / 3:
-            raise InputError(
-                f"{name}, line 1 is not text. If the file is UTF-16, pass "
-                f"{wanted.flag('encoding')} utf-16-le. Otherwise export it as CSV."
-            )
-        if limits.XML_START.match(data):
-            records = read_xml(data, name, wanted, is_decoded=not declares_encoding)
-            return [flat_part(records.lazy(), name, "XML", wanted)]
-        if limits.JSON_START.match(data):
-            return [flat_part(read_records(data, name, wanted).lazy(), name, "JSON", wanted)]
-        return [read_delimited(data, name, wanted)]
+        if _XML_START.match(data) and not wanted.encoding:
+            return [read_xml(data, name, wanted, None)]  # XML declares its own encoding.
+        data = _as_utf8(data, name, wanted)
+        if _XML_START.match(data):
+            return [read_xml(data, name, wanted, "utf-8")]
+        read = read_json if _JSON_START.match(data) else read_delimited
+        return [read(data, name, wanted)] if re.search(rb"\S", data) else []
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise InputError(f"{name} is damaged ({cause(error)}). Export it again.") from error
+
+
+def _as_utf8(data: bytes, name: str, wanted: WantedColumns) -> bytes:
+    """Text with no byte-order mark, whose lines end in LF. A mark overrules the flag."""
+    label, flag = wanted.encoding or "UTF-8", wanted.flag("encoding")
+    try:
+        "a".encode(label)  # Unlike a look-up, this refuses "zip" and "hex".
+        encoding = webencodings.Encoding(label, codecs.lookup(label))
+        text: str = webencodings.decode(data, encoding, "strict")[0]
+    except UnicodeDecodeError as error:
+        line = len(error.object[: error.start + 1].splitlines())
+        raise InputError(
+            f"{name}, line {line:,} is not {printable(label)} text. Pass {flag} with the file's "
+            "encoding, which is cp1252 for most Windows exports."
+        ) from error
+    except (LookupError, ValueError) as error:
+        raise InputError(
+            f"{flag} {quoted(label)} is not a text encoding. Try cp1252, latin-1 or utf-16."
+        ) from error
+    return text.encode().replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
 
 def _read_parquet(data: bytes, file: File, wanted: WantedColumns) -> Part:
