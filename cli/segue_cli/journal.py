@@ -44,14 +44,13 @@ def export(
 ) -> None:
     """Write the journal's new events and lists as Parquet. Safe to repeat, and while serving."""
     from segue.bundle.opening import Bundle
-    from segue.data.event_types import EventMeanings
     from segue.readers.s3 import is_s3, mirrored_folder
     from segue_service.journal import export as exporting
-    from segue_service.journal.folder import FILES
+    from segue_service.journal.folder import FILES, Meanings
 
     if "://" in out and not is_s3(out):
         raise InputError("--out must be a folder, or an s3:// path.")
-    meanings = EventMeanings.from_options(Bundle(bundle).peek().manifest.reading)
+    meanings = Meanings.from_options(Bundle(bundle).peek().manifest.reading)
     with mirrored_folder(out, FILES) as folder:
         exported = store.client(bundle).run(lambda it: exporting.export(it, folder, meanings))
     if exported is None:  # The bundle was never served.

@@ -14,11 +14,10 @@ from pydantic import Field, StrictBool, StringConstraints, ValidationError, mode
 
 from segue.bundle.manifest import FrozenModel
 from segue.errors import InputError, RequestError, describe
+from segue.ranking.conditions import Bound, Filter
 from segue.ranking.request import (
     MAX_BOOSTS,
     MAX_PINS,
-    Bound,
-    Filter,
     Request,
     Rules,
     one_pin_a_position,

@@ -11,10 +11,9 @@ import filelock
 import orjson
 import polars as pl
 
-from segue.data.event_types import EventMeanings
 from segue.errors import InputError
 from segue_service.journal import folder as layout
-from segue_service.journal.folder import RECORDED_AT, SCHEMAS, TIME
+from segue_service.journal.folder import RECORDED_AT, SCHEMAS, TIME, Meanings
 from segue_service.stores.erasures import ErasureTimes, read_erasures
 from segue_service.stores.store import MICROSECONDS, Log, LogState, Store
 from segue_service.stores.stored_history import user_hash
@@ -42,7 +41,7 @@ class Exported:
     warnings: list[str] = field(default_factory=list)
 
 
-async def export(store: Store, folder: Path, meanings: EventMeanings | None = None) -> Exported:
+async def export(store: Store, folder: Path, meanings: Meanings | None = None) -> Exported:
     """Safe to repeat, to interrupt, and to run while serving. `meanings` are the bundle's."""
     exported, logs = Exported(), await store.logs()
     with _locked(folder):

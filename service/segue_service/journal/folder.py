@@ -3,14 +3,17 @@
 import io
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, Self
 
 import polars as pl
 from pydantic import TypeAdapter, ValidationError
 
-from segue.data.event_types import EventKind, EventMeanings
+from segue.data.event_types import EventMeanings
+from segue.data.ratings import RatingMeanings
 from segue.errors import InputError
 from segue_service.stores.store import Log
 
@@ -54,11 +57,21 @@ RECORDED_AT = {Log.EVENTS: "received_at", Log.IMPRESSIONS: "timestamp"}
 
 PART = re.compile(r"(?P<last>\d{16})-(?P<started>\d{16})\.parquet")
 """A part's name gives its last position, and which store's log it is of. No other state is kept."""
-EVENT_TYPES = "_event_types.json"
-"""The kind of each event type in which the bundle differs from Segue's table."""
-FILES = rf"\w+/{PART.pattern}|{re.escape(EVENT_TYPES)}"
+MEANINGS = "_meanings.json"
+FILES = rf"\w+/{PART.pattern}|{re.escape(MEANINGS)}"
 """Matches the path, within the folder, of everything that an export writes."""
-_KINDS = TypeAdapter(dict[str, EventKind])
+
+
+@dataclass(frozen=True)
+class Meanings:
+    """What the bundle makes of event types and ratings, kept in the folder for `segue results`."""
+
+    event_types: EventMeanings = field(default_factory=EventMeanings)
+    ratings: RatingMeanings = field(default_factory=RatingMeanings)
+
+    @classmethod
+    def from_options(cls, reading: Mapping[str, Any]) -> Self:
+        return cls(EventMeanings.from_options(reading), RatingMeanings.from_options(reading))
 
 
 def parts(folder: Path, log: Log) -> list[Path]:
@@ -77,7 +90,10 @@ def last_exported(folder: Path, log: Log, started: int) -> int:
 
 def read_part(path: Path, columns: Sequence[str] | None = None) -> pl.DataFrame:
     try:
-        return pl.read_parquet(path, columns=list(columns) if columns else None, glob=False)
+        rows = pl.scan_parquet(path, glob=False)
+        if columns and "rating" not in rows.collect_schema():  # As in the parts that 0.2 wrote.
+            rows = rows.with_columns(rating=pl.lit(None, pl.Float64))
+        return rows.select(columns or pl.all()).collect()
     except (pl.exceptions.PolarsError, OSError) as error:
         raise InputError(
             f"{path} is damaged, or was not written by `segue export` "
@@ -91,16 +107,16 @@ def write_part(path: Path, rows: pl.DataFrame) -> None:
     _replace(path, content.getvalue())
 
 
-def read_meanings(folder: Path) -> EventMeanings:
-    path = folder / EVENT_TYPES
+def read_meanings(folder: Path) -> Meanings:
+    path = folder / MEANINGS
     try:
-        return EventMeanings(_KINDS.validate_json(path.read_bytes()) if path.exists() else {})
+        return TypeAdapter(Meanings).validate_json(path.read_bytes() if path.exists() else "{}")
     except (OSError, ValidationError) as error:
         raise InputError(f"{path} is damaged. Run `segue export` to write it again.") from error
 
 
-def write_meanings(folder: Path, meanings: EventMeanings) -> None:
-    _replace(folder / EVENT_TYPES, _KINDS.dump_json(dict(meanings.given)))
+def write_meanings(folder: Path, meanings: Meanings) -> None:
+    _replace(folder / MEANINGS, TypeAdapter(Meanings).dump_json(meanings))
 
 
 def _replace(path: Path, content: bytes) -> None:

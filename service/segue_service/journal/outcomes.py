@@ -2,19 +2,21 @@
 
 from collections import Counter
 from collections.abc import Collection
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
 
-from segue.data.event_types import EventKind, event_type_key
+from segue.data.event_types import EventKind, EventMeanings, Meaning, event_type_key
+from segue.data.ratings import RatingMeanings
 from segue_service.journal import folder as layout
 from segue_service.journal.purchases import distinct_purchases, net_of_refunds
 from segue_service.stores.store import MICROSECONDS, Log
 
 METRICS = ("clicks", "conversions", "value")
 
-_COLUMNS = ("user_id", "item_id", "timestamp", "event_type", "quantity", "value", "request_id")
+_COLUMNS = layout.SCHEMAS[Log.EVENTS].names()
 _COUNTS_AS = {
     EventKind.CLICK: "click",
     EventKind.LIKE: "click",
@@ -37,13 +39,11 @@ def hashed(column: str) -> pl.Expr:
 
 
 def read_outcomes(folder: Path, conversion_types: Collection[str]) -> Outcomes:
-    event_types = _count_types_as(folder, conversion_types)
-    parts = layout.parts(folder, Log.EVENTS)
-    frames = [_classify(layout.SCHEMAS[Log.EVENTS].to_frame(), event_types)]
-    frames += [
-        _classify(layout.read_part(p, [*_COLUMNS, "received_at"]), event_types) for p in parts
-    ]
-    events = pl.concat(frames)
+    meanings = layout.read_meanings(folder)
+    event_types = _count_types_as(folder, meanings.event_types, conversion_types)
+    parts = (layout.read_part(part, _COLUMNS) for part in layout.parts(folder, Log.EVENTS))
+    frames = chain([layout.SCHEMAS[Log.EVENTS].to_frame()], parts)
+    events = pl.concat(_classify(frame, event_types, meanings.ratings) for frame in frames)
     bought = distinct_purchases(events.filter(kind="conversion"))
     purchases, unmatched = net_of_refunds(bought, events.filter(kind="refund"))
     keys, one, none = (
@@ -56,13 +56,15 @@ def read_outcomes(folder: Path, conversion_types: Collection[str]) -> Outcomes:
     return Outcomes(pl.concat([clicks, conversions]).sort("time"), event_types, unmatched)
 
 
-def _count_types_as(folder: Path, conversion_types: Collection[str]) -> dict[str, str]:
+def _count_types_as(
+    folder: Path, meanings: EventMeanings, conversion_types: Collection[str]
+) -> dict[str, str]:
     """`conversion_types`, if any are named, take the place of the usual ones."""
     counts: Counter[str] = Counter()
     for part in layout.parts(folder, Log.EVENTS):
         names = layout.read_part(part, ["event_type"]).to_series().drop_nulls()
         counts.update(dict(names.value_counts().rows()))
-    meanings, named = layout.read_meanings(folder), set(map(event_type_key, conversion_types))
+    named = set(map(event_type_key, conversion_types))
     kinds = {name: meanings.kind(name) for name in sorted(counts) if name}
     steps = [name for name, kind in kinds.items() if kind is EventKind.FULFILMENT]
     if named:
@@ -77,13 +79,26 @@ def _count_types_as(folder: Path, conversion_types: Collection[str]) -> dict[str
     return {name: _COUNTS_AS.get(kind, "nothing") for name, kind in kinds.items()}
 
 
-def _classify(events: pl.DataFrame, event_types: dict[str, str]) -> pl.DataFrame:
+def _classify(
+    events: pl.DataFrame, event_types: dict[str, str], ratings: RatingMeanings
+) -> pl.DataFrame:
     value, quantity = pl.col("value").fill_null(0), pl.col("quantity").fill_null(0)
     untyped = pl.when(value != 0).then(pl.lit("conversion")).otherwise(pl.lit("click"))
     named = pl.col("event_type").replace_strict(event_types, default=None, return_dtype=pl.String)
     kind = named.fill_null(untyped)
     # A purchase of a negative amount is how many shops write a return.
     is_return = (kind == "conversion") & ((value < 0) | (quantity < 0))
+    low = [r for r in events["rating"].unique() if ratings.of(r) is not Meaning.INTEREST]
+    is_disliked = (kind == "click") & pl.col("rating").is_in(
+        pl.Series(low, dtype=pl.Float64).implode()
+    )
+    kind = (
+        pl.when(is_return)
+        .then(pl.lit("refund"))
+        .when(is_disliked)
+        .then(pl.lit("nothing"))
+        .otherwise(kind)
+    )
     # A time that was cut to whole seconds must not come before the list that led to it.
     time, received = pl.col("timestamp").to_physical(), pl.col("received_at").to_physical()
     latest = pl.when(time % MICROSECONDS == 0).then(time + MICROSECONDS - 1).otherwise(time)
@@ -92,7 +107,7 @@ def _classify(events: pl.DataFrame, event_types: dict[str, str]) -> pl.DataFrame
         item=hashed("item_id"),
         request=hashed("request_id"),
         time=received.clip(time, latest),
-        kind=pl.when(is_return).then(pl.lit("refund")).otherwise(kind).cast(pl.Categorical),
+        kind=kind.cast(pl.Categorical),
         type=pl.col("event_type").hash(),
         value=value.abs(),
         quantity=quantity.abs(),

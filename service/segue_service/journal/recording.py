@@ -85,10 +85,10 @@ class Journal:
         history: Iterable[Event],
         times: int,
         days: float,
-        meanings: EventMeanings | None = None,
+        meanings: EventMeanings,
     ) -> list[str]:
         """The items that `max_shown` leaves out for this user."""
-        owner, meanings = user_hash(user_id), meanings or EventMeanings()
+        owner = user_hash(user_id)
         # A list that is being written is in both places, and the set counts it once.
         queued = [record.data for record, _ in self._queue if record.owner == owner]
         lists = {*queued[-RECENT_LISTS:], *await recent_lists(self._store, user_id)}

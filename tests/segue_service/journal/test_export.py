@@ -2,10 +2,12 @@
 
 import asyncio
 import time
+from functools import partial
 
 import polars as pl
 import pytest
 
+from segue.data.event_types import EventMeanings
 from segue.errors import InputError
 from segue.ranking.recommendation import Recommendation, ScoredItem
 from segue.readers.events import read_log
@@ -249,6 +251,7 @@ async def test_lists_that_cannot_be_queued_or_written_are_counted(worker, monkey
 
 
 async def test_an_item_is_ignored_once_shown_often_enough_since_the_users_last_event(worker):
+    ignored = partial(worker.journal.ignored, meanings=EventMeanings())
     worker.show("u", "abc")
     await worker.journal.flush()
     await asyncio.sleep(0.001)
@@ -256,7 +259,7 @@ async def test_an_item_is_ignored_once_shown_often_enough_since_the_users_last_e
     history.append({"item_id": "a", "timestamp": time.time(), "event_type": "impression"})
     worker.show("u", "abd")
     worker.show("other", "c")
-    assert await worker.journal.ignored("u", history, times=2, days=1) == ["a"]
+    assert await ignored("u", history, times=2, days=1) == ["a"]
     await worker.journal.flush()
-    assert sorted(await worker.journal.ignored("u", [], times=2, days=1)) == ["a", "b"]
-    assert await worker.journal.ignored("u", [], times=1, days=1e-12) == []
+    assert sorted(await ignored("u", [], times=2, days=1)) == ["a", "b"]
+    assert await ignored("u", [], times=1, days=1e-12) == []

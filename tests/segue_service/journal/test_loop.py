@@ -67,9 +67,27 @@ def test_lists_and_events_reach_the_results_by_arm(bundle, tmp_path, items):
         assert (arm["users"], arm["credited"]["value"]) == (users, 5 * users)
 
 
+def test_the_bundles_own_event_types_reach_max_shown_and_results(own_bundle, tmp_path):
+    [path] = own_bundle.rglob("manifest.json")
+    manifest = json.loads(path.read_bytes())
+    manifest["reading"] |= {"conversion_events": ["Kauf"], "ignore_events": ["gesehen"]}
+    path.write_text(json.dumps(manifest))
+    body = {"user_id": "u", "k": 1, "model": "popular", "max_shown": {"times": 1, "days": 1}}
+    with TestClient(create_app(own_bundle, state_dir=tmp_path, journal=True)) as http:
+        [first] = http.post("/recommend", json=body).json()["items"]
+        events = [(first["item_id"], "gesehen"), ("x", "KAUF")]
+        events = [{"user_id": "u", "item_id": item, "event_type": kind} for item, kind in events]
+        http.post("/events", json={"events": events})
+        [second] = http.post("/recommend", json=body).json()["items"]
+    segue("export", own_bundle, "--state-dir", tmp_path, "--out", tmp_path / "export")
+    counted = segue("results", tmp_path / "export")["event_types"]
+    assert counted == {"gesehen": "nothing", "kauf": "conversion"}
+    assert second["item_id"] != first["item_id"]
+
+
 def test_an_export_to_s3_adds_what_is_new_and_removes_the_erased(bundle, tmp_path):
     command = ("export", bundle, "--state-dir", tmp_path, "--out", "s3://shop/journal")
-    app = create_app(bundle, state_dir=tmp_path, journal=True)
+    app = create_app(bundle, state_dir=tmp_path, journal=True, no_auth=True)
     with running_s3(), TestClient(app) as http:
         for user in ("gone", "kept"):
             http.post("/events", json={"events": [{"user_id": user, "item_id": "x"}]})
@@ -106,7 +124,7 @@ def test_the_nightly_job_learns_live_events_and_forgets_erased_users_and_retired
     gone, retired, live_items = old["user_id"][0], catalog["item_id"][0], catalog["item_id"][1:4]
     catalog[1:].write_csv(items_file := tmp_path / "items.csv")
     segue("refresh", own_bundle, "--items", items_file, "--replace")
-    with TestClient(create_app(own_bundle, state_dir=tmp_path, journal=True)) as http:
+    with TestClient(create_app(own_bundle, state_dir=tmp_path, journal=True, no_auth=True)) as http:
         events = [{"user_id": user, "item_id": item} for user in ("u", gone) for item in live_items]
         http.post("/events", json={"events": events})
         http.delete(f"/users/{gone}/history")

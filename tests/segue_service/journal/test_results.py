@@ -11,6 +11,7 @@ from segue.errors import InputError
 from segue_cli import app
 from segue_service.journal import results as measuring
 from segue_service.journal import statistics
+from segue_service.journal.folder import Meanings, write_meanings
 from segue_service.journal.results import Question, results
 from segue_service.journal.statistics import Sample
 
@@ -141,6 +142,14 @@ def test_an_order_counts_once_less_what_was_undone(tmp_path, story, conversions,
     assert ours["credited"] == expected
     assert {metric: figure["mean"] for metric, figure in ours["per_user"].items()} == expected
     assert found["events"]["unmatched_refunds"] == 1 + story.startswith("0 refund")
+
+
+def test_a_rating_is_a_click_unless_it_is_low_on_the_bundles_scale(tmp_path):
+    events = [did(5, "u", "a", "rate", rating=rating) for rating in (1, 4, 5)]
+    write_export(tmp_path, [shown("r", 1, "u", "a")], events)
+    assert credited(results(tmp_path, Question())) == {"home": 2}
+    write_meanings(tmp_path, Meanings.from_options({"rating_scale": (0, 10)}))
+    assert credited(results(tmp_path, Question())) == {"home": 1}
 
 
 def test_returning_one_of_several_leaves_the_rest(tmp_path):
