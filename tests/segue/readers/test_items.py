@@ -30,7 +30,7 @@ from segue.readers.options import ReadOptions
         ("category", ["Hair > Creams, Gels"], ["Hair > Creams, Gels"]),
         ("from", ["2024-07-15", "", "0000-00-00"], [date(2024, 7, 15), None, None]),
         ("since", ["15.07.2024", "1 Aug 2024"], [date(2024, 7, 15), date(2024, 8, 1)]),
-        ("published", ["2024-07-15T11:00:00+02:00"], [datetime(2024, 7, 15, 9, tzinfo=UTC)]),
+        ("live", ["2024-07-15T11:00:00+02:00"], [datetime(2024, 7, 15, 9, tzinfo=UTC)]),
         ("created_at", ["1721034000"], [datetime(2024, 7, 15, 9, tzinfo=UTC)]),
         ("released", ["1999", "2004"], [1999, 2004]),
         ("views", ["1721034000"], [1721034000]),

@@ -22,7 +22,7 @@ _NOT_WORDS = (
     r"(?i)^(https?:|www\.|s3:|gs:|/|data:)|^\S+\.(jpe?g|png|gif|webp|html?)$|^(yes|no|y|n)$"
     r"|^[\x21-\x7e]*\d[\x21-\x7e]*$|^[\P{L}]*$|^\d{4}-\d\d-\d\d|^\d\d?.[a-z]{3}.\d{4}$|^\{.*:"
 )
-_DATE = r"^(\w+,? )?(\d{4}[-/.]\d\d?[-/.]\d\d?|\w{1,9}[-/. ]\w{1,9}[-/.,]? ?\b(19|20)\d\d)\b"
+_DATE = r"^(\w+,? )?(\d{4}[-/.]\d\d?[-/.]\d\d?|\w{1,9}[-/. ]\w{1,9}[-/.,]? ?\b(19|20)\d\d)(\b|T)"
 _TIME_OF_DAY = r"[1-9]\d?:|:\d?[1-9]|^\d{5}[.,]\d*[1-9]|\d{9}"
 _NO_DATE = r"^(0000-00-00|0001-01-01|0$|(?i:nat)$)"
 _NOT_ABOUT_THE_ITEM = ("status", "currency", "availability", "handle", "slug")
