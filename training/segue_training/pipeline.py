@@ -18,6 +18,7 @@ from segue.errors import InputError
 from segue.readers.options import ReadOptions
 from segue_training.config.settings import Settings
 from segue_training.data.dataset import Dataset, build_dataset
+from segue_training.data.ledger import Ledger
 from segue_training.data.splits import plan_holdout
 from segue_training.loop import checkpoints
 from segue_training.loop.memory import check_memory
@@ -116,6 +117,10 @@ def train(
             measured = draft.add_measured(measured_draft, manifest)
             whole = build_dataset(log, items, holdout.model_copy(update={"learned": True}))
             manifest = _catch_up(measured, data, whole, settings, run.share(0.85), draft)
+        if log.times is not None:
+            # A later refresh counts a held-out period, but not a sample, which stays held out.
+            is_left_out = holdout.kind == "time"
+            Ledger.of(data.log)[data.split.training | (not is_left_out)].save(draft)
         catalog = Version(draft.path, manifest).catalog()
         catalogs.keep_retired(draft, catalog, item_file, publisher.bundle, reporter.warn)
         version = publisher.commit(draft, manifest)

@@ -1,36 +1,20 @@
 """Visits, and the three questions that they give rise to. Training and serving share these."""
 
 from enum import StrEnum
-from typing import Any
 
 import numpy as np
 
 from segue.arrays import Bools, Floats
-
-LONGEST_PAUSE = 1_800
-"""Seconds between two events of one visit, at most."""
-DAY = 86_400
-SHORTEST_DAY = DAY - 3_600
-"""The day on which clocks go forward."""
+from segue.kernels.definitions import DAY as DAY
+from segue.kernels.definitions import LONGEST_PAUSE as LONGEST_PAUSE
+from segue.kernels.definitions import SHORTEST_DAY as SHORTEST_DAY
+from segue.kernels.definitions import is_new_visit as is_new_visit
 
 
 class Question(StrEnum):
     NEXT_EVENT = "next_event"
     NEXT_VISIT = "next_visit"
     BASKET = "basket"
-
-
-def is_new_visit(before: Floats | float, after: Floats | float, by_day: bool) -> Any:
-    """Whether a user's event at `after` starts a visit, given their previous one at `before`.
-
-    In a log dated by the day, a visit is a day. Where either time is unknown (NaN), events can't
-    be grouped, so each is a visit of its own.
-    """
-    pause = after - before
-    same = pause <= LONGEST_PAUSE
-    if by_day:
-        same |= (pause < SHORTEST_DAY) & (after // DAY == before // DAY)
-    return same ^ True  # A negation that suits arrays and plain numbers alike.
 
 
 def visit_starts(times: Floats, is_first: Bools, by_day: bool) -> Bools:
@@ -50,6 +34,13 @@ def question_of(last_event: float, at: float, has_cart: bool, by_day: bool) -> Q
 
 
 def log_end(times: Floats) -> float:
-    """The time of a log's last event, leaving aside a few mistyped dates far past all the rest."""
-    first, nearly_last = np.quantile(times, [0.001, 0.999], method="lower")
-    return float(times[times <= nearly_last + max(30 * DAY, (nearly_last - first) / 10)].max())
+    """The time of a log's last event, leaving aside a few that are dated ahead of all the rest.
+
+    Those are among its last thousandth, and follow a far longer silence than is usual of late.
+    """
+    first, recent, nearly_last = np.quantile(times, [0.001, 0.9, 0.999], method="lower")
+    moments = np.unique(times[times >= recent])
+    usual = np.diff(moments[moments <= nearly_last]).max(initial=DAY)
+    longest = min(3 * usual, max(30 * DAY, (nearly_last - first) / 10))
+    last = moments[moments >= nearly_last]
+    return float(last[np.argmax(np.diff(last, append=np.inf) > longest)])

@@ -18,7 +18,7 @@ from segue.errors import InputError
 from segue.search.query import NO_ITEMS, Allowed, Query
 from segue_training.data import splits
 from segue_training.data.cases import MOST_PER_USER, Cases, Questioner
-from segue_training.data.counted import CountedEvents, influence
+from segue_training.data.counted import CountedEvents, influence, usual_rate
 from segue_training.data.examples import Examples
 from segue_training.data.splits import Split
 
@@ -198,6 +198,7 @@ def build_dataset(log: EventLog, items: ItemTable | None, holdout: Holdout) -> D
         end=end,
         counted_until=counted_until,
         half_life=half_life,
+        event_rate=None if log.times is None else usual_rate(log.times[positions]),
     )
     return Dataset(
         catalog=catalog,

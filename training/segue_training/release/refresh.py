@@ -19,9 +19,9 @@ from segue_training.loop.run import Reporter
 from segue_training.release import catalogs
 from segue_training.release.gate import check_catalog
 from segue_training.release.promotion import Outcome, judge, release
+from segue_training.release.recount import recount
 from segue_training.text import semantic
 from segue_training.text.encoder import TextEncoder, item_texts
-from segue_training.trainers.counts.tables import recount
 from segue_training.trainers.model_trainers import TRAINERS
 
 
@@ -73,8 +73,8 @@ def refresh(
         if is_new:
             catalogs.save_retired(draft, is_retired, retired_ids)
             manifest, encoded = write_catalog(draft, old, frame, reporter, trust_remote_code)
-        if log is not None and (recounted := recount(log, Catalog(frame), old, manifest, draft)):
-            manifest, events = recounted, _events_between(log, old.manifest, recounted)
+        if log is not None:
+            manifest, events = recount(log, Catalog(frame), old, manifest, draft, reporter)
         version = old
         if is_new or events:
             draft.fill_from(old)
@@ -128,13 +128,6 @@ def _drafted(old: Manifest, draft: Draft, items: int) -> Manifest:
     return old.model_copy(
         update={"version": draft.path.name, "created": datetime.now(UTC), "data": data}
     )
-
-
-def _events_between(log: EventLog, old: Manifest, new: Manifest) -> int:
-    """How many events the new version's counts cover, and the old one's don't."""
-    since, until = (one.data.counted_until or one.trained_until or 0 for one in (old, new))
-    assert log.times is not None
-    return int(np.count_nonzero((log.times > since) & (log.times <= until)))
 
 
 def _encode(encoder: TextEncoder, texts: list[str], old: Version, reporter: Reporter) -> Floats:

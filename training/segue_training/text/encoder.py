@@ -1,7 +1,6 @@
 """Item text to frozen sentence vectors (ISDSRec, Eq. 3), each text encoded only once."""
 
 import hashlib
-import os
 import re
 import sqlite3
 from collections.abc import Iterator, Sequence
@@ -11,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import platformdirs
 import polars as pl
 
 from segue.arrays import Floats
 from segue.errors import InputError
+from segue_training.config.cache import cache_folder
 from segue_training.text import language
 
 CHUNK = 256
@@ -52,8 +51,7 @@ class TextEncoder:
         self.name = name
         self._device = device
         self._trust_remote_code = trust_remote_code
-        folder = Path(os.environ.get("SEGUE_CACHE_DIR") or platformdirs.user_cache_dir("segue"))
-        self._path = folder / "text-vectors" / f"{_identity(name)}.sqlite"
+        self._path = cache_folder() / "text-vectors" / f"{_identity(name)}.sqlite"
 
     def uncached(self, texts: Sequence[str]) -> list[str]:
         """The distinct texts that still need encoding."""

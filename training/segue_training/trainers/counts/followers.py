@@ -25,7 +25,8 @@ def count(events: CountedEvents, old: Version | None, draft: Draft) -> None:
         here, there = here[exists], there[exists]
         same_user = events.users[here] == events.users[there]
         here, there = here[same_user], there[same_user]
-        weights = events.weights[np.maximum(here, there)] / abs(there - here)
+        # A pair is new if either of its events is: a late one also precedes counted ones.
+        weights = np.maximum(events.weights[here], events.weights[there]) / abs(there - here)
         cells = (weights * np.where(there > here, 1, 1j)).astype(np.complex64)
         return sparse.csr_array((cells, (items[here] - low, items[there])), (high - low, size))
 

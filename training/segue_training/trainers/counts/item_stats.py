@@ -1,7 +1,6 @@
 """Counting what only the blend reads: trends, each item's statistics, and shared buyers."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -47,10 +46,9 @@ def count(events: CountedEvents, old: Version | None, draft: Draft) -> None:
             stats[first_sold, BY_BUYER] = _buyer_stats(events)[first_sold, BY_BUYER]
             before = events.carried_over(old.table(popular.TABLE))
             stats[:, Stat.DRIFT] += _log_share(_popularity(draft)) - _log_share(before)
-    for column, (own, half_life) in zip(Stat, _sales(events), strict=False):
-        stats[:, column] = events.carried_over(stats[:, column], half_life) + own.per_item(
-            half_life
-        )
+    for column, (factors, half_life) in zip(Stat, _sales(events), strict=False):
+        earlier = events.carried_over(stats[:, column], half_life)
+        stats[:, column] = earlier + events.per_item(half_life, factors)
     stats[stats[:, Stat.EVENTS] > 0, Stat.IS_NEW] = 0
     draft.save(ITEM_STATS, stats)
 
@@ -62,8 +60,8 @@ def count(events: CountedEvents, old: Version | None, draft: Draft) -> None:
         count_groups(whole, whole.users, ALSO_BOUGHT, MOST_NEIGHBOURS, old, draft)
 
 
-def _sales(events: CountedEvents) -> Iterator[tuple[CountedEvents, float]]:
-    """The weighted events and the half-life of each column, up to `Stat.EVENTS`."""
+def _sales(events: CountedEvents) -> Iterator[tuple[Floats | float, float]]:
+    """Each event's factor and the half-life, for each column up to `Stat.EVENTS`."""
     visits = events.visits
     starts = np.diff(visits, prepend=-1) != 0
     user_starts = np.diff(events.users, prepend=-1) != 0
@@ -71,10 +69,9 @@ def _sales(events: CountedEvents) -> Iterator[tuple[CountedEvents, float]]:
     has_visited = visits > visits[user_starts][user]
     of_baskets = np.minimum(1, SMALL_BASKET / np.bincount(visits)[visits])
     of_returners = has_visited / np.sqrt(np.bincount(user[starts])[user])
-    for factor in (1, of_baskets, of_returners):
-        weighted = replace(events, weights=events.weights * factor)
-        yield from ((weighted, share * events.summary.half_life) for share in HALF_LIVES)
-    yield events, np.inf
+    for factors in (1, of_baskets, of_returners):
+        yield from ((factors, share * events.summary.half_life) for share in HALF_LIVES)
+    yield 1, np.inf
 
 
 def _buyer_stats(events: CountedEvents) -> Floats:

@@ -39,6 +39,7 @@ def write_pairs(
         block = count(low, high)
         if earlier is not None:
             block = block + earlier[low:high]
+            block.data[block.data.real < 0] = 0  # A pair that was taken back had not been kept.
         room = MOST_PAIRS // len(spans) if earlier is None else MOST_PAIRS
         blocks.append(_strongest(block, strength, most, room))
     table = sparse.vstack(blocks, "csr")
