@@ -16,7 +16,7 @@ from segue_cli.releasing import (
     Keep,
     TrustRemoteCode,
 )
-from segue_cli.store import StoreFlags, skip_erased, with_store_flags
+from segue_cli.store import StoreFlags, with_store_flags
 
 commands = typer.Typer()
 
@@ -47,7 +47,7 @@ def train(
         str | None,
         typer.Option(
             help="A sentence-transformers model or folder, or 'none' for IDs alone. "
-            "Default: all-MiniLM-L6-v2.",
+            "Default: an English or a multilingual MiniLM, by the text's language.",
             rich_help_panel=LEARNING,
         ),
     ] = None,
@@ -119,7 +119,7 @@ def train(
             trust_remote_code=trust_remote_code,
             keep=keep,
             reporter=stages,
-            edit_log=lambda events: skip_erased(events, store, bundle=out),
+            **store._asdict(),
             **reading.model_dump(exclude_defaults=True),
         )
     print_outcome(trained.outcome, out, time.monotonic() - began, as_json)

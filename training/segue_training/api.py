@@ -6,8 +6,9 @@ Importing this module is quick. polars and torch load when `train` is called.
 import logging
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,6 @@ from segue.readers.options import FLAGS, ReadOptions, split_names
 from segue.readers.summary import all_warnings, summary_lines
 
 if TYPE_CHECKING:
-    from segue.data.event_log import EventLog
     from segue.data.read_report import Report
     from segue.readers.sources.table import Source
     from segue_training.loop.run import Reporter
@@ -71,8 +71,10 @@ def train(
     warm_start: bool = False,
     trust_remote_code: bool = False,
     keep: int | None = None,
+    state_dir: str | Path | None = None,
+    redis_url: str | None = None,
+    redis_prefix: str | None = None,
     reporter: "Reporter | None" = None,
-    edit_log: "Callable[[EventLog], EventLog] | None" = None,
     **reading: Any,
 ) -> Trained:
     """Train a new version of the bundle at `out`.
@@ -81,13 +83,14 @@ def train(
     is read as one log. The keywords are the flags of `segue train`, including those that say how
     data is read, such as `user_column="buyer"` or `where={"country": "France"}`.
 
-    Progress and warnings go to `reporter`, or else to the logger "segue.training". `edit_log`
-    may change the log between reading and training. Bad input raises a `SegueError`.
+    Users whom the service's store has erased are left out. Progress and warnings go to `reporter`,
+    or else to the logger "segue.training". Bad input raises a `SegueError`.
     """
-    began = time.monotonic()
+    began, now = time.monotonic(), datetime.now(UTC)
     from segue.bundle.opening import Bundle
     from segue.readers.events import read_log
     from segue.readers.items import read_items
+    from segue_service.stores.client import StoreClient
     from segue_training.config.presets import PRESETS, load_settings
 
     if unknown := reading.keys() - FLAGS:
@@ -115,8 +118,13 @@ def train(
         seed=seed,
     )
 
+    store = StoreClient(out, state_dir, redis_url, redis_prefix)
+    last_erasure = store.last_erasure()
     log = read_log(events, options)
-    log = edit_log(log) if edit_log else log
+    read = len(log.items)
+    log = store.without_erased(log)
+    if skipped := read - len(log.items):
+        reporter.note(f"Skipped events of erased users: {skipped:,}")
     item_table = None if items is None else read_items(items, options, log)
     if reading.get("title_column") and items is None and not log.titles:
         raise InputError("The log has no column that --title-column names. Pass --items too.")
@@ -135,6 +143,8 @@ def train(
             trust_remote_code=trust_remote_code,
             keep=keep,
             warm_start=warm_start,
+            last_erasure=last_erasure,
+            began=now,
         )
         recorded = options.with_findings(log.report)
         outcome = pipeline.train(log, item_table, out, settings, reporter, running, recorded)

@@ -3,18 +3,20 @@
 import gc
 import math
 import shutil
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from segue.arrays import Floats
 from segue.bundle.manifest import Manifest, ModelEntry
 from segue.bundle.opening import RETIRED, SEMANTIC, Bundle, Version, sha256
 from segue.bundle.publishing import Draft, publishing
 from segue.data.event_log import EventLog, ItemTable
-from segue.errors import InputError
+from segue.errors import BundleError, InputError
 from segue.readers.options import ReadOptions
 from segue_training.config.settings import Settings
 from segue_training.data.dataset import Dataset, build_dataset
@@ -27,12 +29,11 @@ from segue_training.release import catalogs
 from segue_training.release.defaults import choose_defaults, judge_on_test
 from segue_training.release.gate import check_retraining
 from segue_training.release.promotion import Outcome, judge, release
-from segue_training.text import semantic
+from segue_training.text import language, semantic
 from segue_training.text.encoder import TextEncoder, item_texts
 from segue_training.trainers import export, warm_start
 from segue_training.trainers.blend import trainer as blend
 from segue_training.trainers.model_trainers import TRAINERS, models_to_train
-from segue_training.trainers.validation import serving_runtime
 
 ENCODING_SHARE = 0.6
 JUDGING_SHARE = 0.12
@@ -51,6 +52,10 @@ class Options:
     trust_remote_code: bool = False
     keep: int | None = None
     warm_start: bool = False
+    last_erasure: float | None = None
+    """When the store last erased a user, in Unix seconds."""
+    began: datetime = field(default_factory=lambda: datetime.now(UTC))
+    """The log lacks every user who was erased before this time."""
 
 
 def train(
@@ -66,10 +71,19 @@ def train(
     export.check_installed()
     warm = Bundle(out).open() if options.warm_start else None
     item_file, items = items, items or (catalogs.live_items(warm, log) if warm else log.titles)
+    precision = settings.mixed_precision and has_fast_bfloat16(device)
+    folder = out / checkpoints.FOLDER
+    run = Run(device, settings.seed, precision, folder, reporter, options.deadline)
     if warm:
         settings = warm_start.check_same_networks(settings, warm)
         warm_start.last_known_time(warm, log)  # Refuses a log that has no times.
-    holdout = plan_holdout(log, settings, warm.manifest.known_until if warm else None)
+        if reason := _why_start_afresh(warm.manifest, items, settings, options, run):
+            reporter.note(f"Training from the start, {reason}.")
+            warm = None
+    holdout, first_trained = None, warm.manifest.first_trained if warm else options.began
+    if warm:
+        warm, holdout = warm_start.starting_point(log, settings, warm)
+    holdout, run = holdout or plan_holdout(log, settings), replace(run, warm=warm)
     if holdout.kind != settings.holdout:
         reporter.note("The log can't be cut by time, so the holdout is `sample`.")
     catalog_size = max(len(log.item_ids), len(items.frame) if items else 0)
@@ -78,9 +92,6 @@ def train(
     data = build_dataset(log, items, holdout)
     if not len(data.split.validation):
         reporter.warn("No event is new enough to hold out, so there will be no figure.")
-    precision = settings.mixed_precision and has_fast_bfloat16(device)
-    folder = out / checkpoints.FOLDER
-    run = Run(device, settings.seed, precision, folder, reporter, options.deadline, warm)
     catches_up = holdout.kind == "visits"
 
     with publishing(out) as publisher:
@@ -90,6 +101,7 @@ def train(
         manifest = Manifest(
             version=draft.path.name,
             created=datetime.now(UTC),
+            first_trained=first_trained,
             default_model=next(name for name in models if not TRAINERS[name].baseline),
             exclude_seen=data.exclude_seen,
             event_types=data.event_types,
@@ -109,7 +121,10 @@ def train(
 
         stage = run.share(1 - CATCH_UP_SHARE) if catches_up else run
         so_far = _train_models(data, settings, stage.share(1 - JUDGING_SHARE), manifest, draft)
-        manifest = choose_defaults(so_far, data, settings.validation_cases, stage.share(0.6))
+        live = None
+        with suppress(BundleError):
+            live = publisher.bundle.peek().manifest
+        manifest = choose_defaults(so_far, live, data, settings.validation_cases, stage.share(0.6))
         if catches_up:
             so_far = replace(so_far, manifest=manifest)
             manifest = judge_on_test(so_far, data, settings.validation_cases, stage)
@@ -125,14 +140,28 @@ def train(
         catalogs.keep_retired(draft, catalog, item_file, publisher.bundle, reporter.warn)
         version = publisher.commit(draft, manifest)
 
-        check = partial(
-            check_retraining, version, data=data, runtime=partial(serving_runtime, run=run)
-        )
+        check = partial(check_retraining, version, data=data, run=run, publisher=publisher)
         outcome = release(
             publisher, version, judge(publisher.bundle, check, reporter.warn), options.keep
         )
         shutil.rmtree(folder)
         return outcome
+
+
+def _why_start_afresh(
+    live: Manifest, items: ItemTable | None, settings: Settings, options: Options, run: Run
+) -> str | None:
+    """What keeps a warm start from going on from the live weights, if anything does."""
+    if warm_start.must_forget(live, options.last_erasure):
+        return "so that the weights forget the users who have been erased"
+    texts = item_texts(items.frame, items.text_columns) if items and not live.encoder else []
+    if settings.encoder != "none" and any(texts):
+        try:
+            if _encode(texts, settings, options, run)[1] is not None:
+                return "as the live version knows items by their IDs alone, and now there is text"
+        except InputError as error:
+            run.reporter.warn(f"Going on with IDs alone. {error}")
+    return None
 
 
 def _catch_up(
@@ -163,6 +192,23 @@ def _catch_up(
     return manifest.model_copy(update={"models": models})
 
 
+def _encode(
+    texts: list[str], settings: Settings, options: Options, run: Run
+) -> tuple[str, Floats | None]:
+    """The encoder's name, and each text's vector unless the time ran out."""
+    name = (run.warm and run.warm.manifest.encoder) or settings.encoder
+    name = language.suitable_encoder(texts) if name == "auto" else name
+    encoder = TextEncoder(name, options.device, options.trust_remote_code)
+    # A warm start can't do without the text, however long it takes.
+    stage = replace(run, deadline=math.inf) if run.warm else run.share(ENCODING_SHARE)
+    if (vectors := semantic.encode(encoder, texts, run.reporter, stage.seconds_left)) is None:
+        run.reporter.warn(
+            "--max-minutes is too short to encode the item text, so this version trains on "
+            "IDs alone. What was encoded is cached, and the next run goes on from there."
+        )
+    return name, vectors
+
+
 def _write_semantic_table(
     draft: Draft,
     data: Dataset,
@@ -176,16 +222,9 @@ def _write_semantic_table(
     has_text = settings.encoder != "none" and any(texts[:trained])
     if run.warm and run.warm.manifest.encoder and not has_text:
         raise InputError("The live version reads item text, so --warm-start needs it in --items.")
-    vectors = None
+    encoder = vectors = None
     if has_text and (run.warm is None or run.warm.manifest.encoder):
-        encoder = TextEncoder(settings.encoder, options.device, options.trust_remote_code)
-        # A warm start can't do without the text, however long it takes.
-        stage = replace(run, deadline=math.inf) if run.warm else run.share(ENCODING_SHARE)
-        if (vectors := semantic.encode(encoder, texts, run.reporter, stage.seconds_left)) is None:
-            run.reporter.warn(
-                "--max-minutes is too short to encode the item text, so this version trains on "
-                "IDs alone. What was encoded is cached, and the next run goes on from there."
-            )
+        encoder, vectors = _encode(texts, settings, options, run)
     if vectors is None:
         draft.save(SEMANTIC, np.zeros((len(texts), 0), np.float32))
         return None
@@ -197,7 +236,7 @@ def _write_semantic_table(
         reduction.save(draft)
         vectors = reduction(vectors)
     draft.save(SEMANTIC, vectors.astype(settings.side_table_type(len(texts)), copy=False))
-    return settings.encoder
+    return encoder
 
 
 def _train_models(

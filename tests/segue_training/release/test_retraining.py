@@ -127,17 +127,7 @@ def test_a_warm_start_learns_new_items_and_keeps_the_old_pattern(tmp_path, live)
     assert "i5" in [item.item_id for item in answer.items]
 
 
-def test_a_warm_start_with_nothing_new_warns_and_reports_no_figure(tmp_path, live):
-    notes = Notes()
-    outcome = train_tiny(
-        tmp_path / "old.csv", tmp_path / "out", reporter=notes, options=WARM, **ALONE
-    )
-    assert outcome.version.manifest.validation == {}
-    assert "no figure" in notes.warnings[0]
-    assert (
-        Recommender.load(tmp_path / "out", runtime="torch").recommend(["i3", "i4"]).items[0].item_id
-        == "i5"
-    )
+def test_a_warm_start_refuses_other_networks(tmp_path, live):
     with pytest.raises(InputError, match="isdsrec settings differ"):
         train_tiny(
             tmp_path / "old.csv", tmp_path / "out", options=WARM, isdsrec={"dim": 8}, **ALONE

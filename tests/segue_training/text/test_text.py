@@ -4,7 +4,7 @@ import pytest
 
 from segue.errors import InputError
 from segue_training.text import encoder as text_vectors
-from segue_training.text import semantic
+from segue_training.text import language, semantic
 from segue_training.text.encoder import TextEncoder, item_texts
 from tiny import Notes
 
@@ -92,6 +92,27 @@ def test_text_that_the_encoder_cannot_read_is_pointed_out_first(tmp_path, text, 
     semantic.encode(encoder, [text], notes)
     assert (notes.warnings[0] == "work began") == is_read
     assert is_read or "--encoder sentence-transformers/paraphrase-multi" in notes.warnings[0]
+
+
+TITLES = {
+    "English": "MENS RUNNING SHOES,Café latte mug,Winter sleeping bag,Nike Air Max,Desk lamp LED",
+    "codes": "SKU-1F3A 28,SKU-77B0 30,SKU-9C12 32,SKU-00D4 34",
+    "German": "Herren Laufschuhe schwarz,Schlafsack Winter,Nike Air Max,Hundeleine aus Leder",
+    "Dutch": "Heren hardloopschoenen zwart,Slaapzak winter,Nike Air Max,Hondenriem van leer",
+    "Indonesian": "Sepatu lari pria hitam,Tas ransel anak sekolah,Lampu meja belajar,Nike Air Max",
+    "Japanese": "電気ケトル,メンズ ランニングシューズ,冬用の寝袋,Nike Air Max",
+}
+
+
+@pytest.mark.parametrize("name", TITLES)
+def test_the_default_encoder_follows_the_language_of_the_cells(name):
+    frame = pl.DataFrame({"product_title": TITLES[name].split(",") * 30})
+    texts = item_texts(frame, ["product_title"])
+    is_english = name in ("English", "codes")
+    assert language.suitable_encoder(texts) == (
+        language.ENGLISH if is_english else language.MULTILINGUAL
+    )
+    assert TextEncoder(language.ENGLISH).can_read(texts) == is_english
 
 
 @pytest.mark.parametrize(

@@ -62,10 +62,21 @@ def test_an_item_keeps_only_its_most_counted_neighbours(tmp_path, monkeypatch):
 
 def test_popular_prefers_what_sells_now_to_what_sold_more_long_ago(tmp_path):
     rows = [(user, item, 10**9 + n) for user in range(30) for n, item in enumerate(("old", "x"))]
+    rows += [(user, "x", 10**9 + user * 10 * DAY + 99) for user in range(30)]
     rows += [(user, "new", 10**9 + 300 * DAY) for user in range(5)]
     catalog, version = counted(tmp_path, popular, rows)
     new, old, held = version.table("popularity")[catalog.lookup(["new", "old", "held0"])]
     assert new > old > held == 0
+
+
+@pytest.mark.parametrize("late", [1, 12])
+def test_a_trickle_after_a_long_silence_does_not_outweigh_the_busy_time(tmp_path, late):
+    rows = [(user, "tent", 10**9 + user * DAY // 5) for user in range(300)]
+    rows += [(user, "mat", 10**9 + user * DAY // 5 + 60) for user in range(0, 300, 2)]
+    rows += [(f"late{n}", "kite", 10**9 + 700 * DAY + n) for n in range(late)]
+    catalog, version = counted(tmp_path, popular, rows)
+    tent, mat, kite = version.table("popularity")[catalog.lookup(["tent", "mat", "kite"])]
+    assert tent > mat > kite == pytest.approx(late, rel=0.01)
 
 
 def test_an_items_repeat_rate_and_interval_are_learned_over_all_its_buyers(tmp_path):
@@ -79,9 +90,9 @@ def test_an_items_repeat_rate_and_interval_are_learned_over_all_its_buyers(tmp_p
 
 
 @settings(max_examples=25)
-@given(st.lists(st.sets(st.integers(0, 7), min_size=1), min_size=2, max_size=12))
-def test_baskets_counted_at_once_or_in_two_parts_equal_a_count_by_hand(
-    recommender, tmp_path_factory, baskets
+@given(st.lists(st.sets(st.integers(0, 7), min_size=1), min_size=2, max_size=12), st.randoms())
+def test_baskets_counted_at_once_or_in_any_two_parts_equal_a_count_by_hand(
+    recommender, tmp_path_factory, baskets, random
 ):
     summary = recommender.manifest.data.model_copy(update={"items": 8})
     days = np.repeat(np.arange(len(baskets)), list(map(len, baskets)))
@@ -93,9 +104,13 @@ def test_baskets_counted_at_once_or_in_two_parts_equal_a_count_by_hand(
 
     at_once, first, second = (Version(tmp_path_factory.mktemp("count"), None) for _ in range(3))
     together.count(whole, None, Draft(at_once.path))
-    together.count(replace(whole, weights=1.0 * (days < 1)), None, Draft(first.path))
-    together.count(replace(whole, weights=1.0 * (days >= 1)), first, Draft(second.path))
+    is_late = np.array([random.random() < 0.5 for _ in days])
+    early = {
+        name: getattr(whole, name)[~is_late] for name in ("items", "times", "users", "weights")
+    }
+    together.count(replace(whole, **early), None, Draft(first.path))
+    together.count(replace(whole, weights=1.0 * is_late), first, Draft(second.path))
     for version in (at_once, second):
         found = {pair: count for pair, [count] in table(version, "together").items()}
-        assert found == pytest.approx(expected)
+        assert found == pytest.approx(expected, abs=1e-5)
         assert version.table("together/totals").tolist() == np.bincount(items, None, 8).tolist()

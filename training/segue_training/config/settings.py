@@ -10,7 +10,6 @@ from segue.scorers.epic.config import AdapterConfig, BackboneConfig, DecoderConf
 from segue.scorers.isdsrec.config import IsdsrecConfig
 from segue_training.config.blend import BlendSettings
 
-DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 Config = TypeVar("Config", bound=FrozenModel)
 
 
@@ -148,7 +147,9 @@ class TextSettings(FrozenModel):
 
 class Settings(FrozenModel):
     models: tuple[str, ...] = Field(("isdsrec", "epic"), min_length=1, description="What to train.")
-    encoder: str = Field(DEFAULT_ENCODER, description="A sentence-transformers model, or `none`.")
+    encoder: str = Field(
+        "auto", description="A sentence-transformers model, `none`, or `auto`: by the language."
+    )
     holdout: HoldoutKind = Field("visits", description="Which events are kept back.")
     holdout_after: float | None = Field(
         None, description="Keep back only events newer than this Unix time."

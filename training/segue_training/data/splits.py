@@ -77,6 +77,13 @@ def plan_holdout(log: EventLog, settings: Settings, known_until: float | None = 
     return holdout.model_copy(update={"shuffle_ties": bool(shuffle and times is not None)})
 
 
+def held_visits(log: EventLog, holdout: Holdout) -> int:
+    """The visits of the validation period or of the test period, whichever has fewer."""
+    starts = find_visit_starts(log, is_dated_by_day(log))
+    parts = split(log, holdout, starts)
+    return int(min(parts.validation_period[starts].sum(), parts.test_period[starts].sum()))
+
+
 def with_ties_shuffled(log: EventLog, seed: int) -> EventLog:
     """Put each user's events that share a time in a random order, whatever the file's was."""
     moments = (~_ties(log)).cumsum()

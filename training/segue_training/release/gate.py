@@ -1,21 +1,24 @@
 """The checks that a new version passes before it goes live."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from segue.arrays import Bools, Floats
-from segue.bundle.opening import RETIRED, Version
+from segue.bundle.lineage import lineage, trainings
+from segue.bundle.opening import RETIRED, Bundle, Version
+from segue.bundle.publishing import Draft, Publisher
 from segue.data.history import History
 from segue.ranking.recommender import Recommender
 from segue.ranking.request import Request
-from segue.runtimes import Runtime
 from segue_training.data.cases import Cases
 from segue_training.data.dataset import Dataset
-from segue_training.evaluation.bootstrap import Bootstrap, compare
 from segue_training.evaluation.metrics import ndcg_of
 from segue_training.evaluation.verdict import ORDER
+from segue_training.loop.run import Run
+from segue_training.release.defaults import is_clearly_better
+from segue_training.trainers.counts.tables import COUNTS
+from segue_training.trainers.validation import serving_runtime
 
 SMALLEST_CATALOG = 0.5
 """A catalog under this share of the live one more likely comes from a cut-off export."""
@@ -39,7 +42,7 @@ def check_catalog(new: Version, live: Version) -> Judgement:
 
 
 def check_retraining(
-    new: Version, live: Version, data: Dataset, runtime: Callable[[Version], Runtime]
+    new: Version, live: Version, data: Dataset, run: Run, publisher: Publisher
 ) -> Judgement:
     """Compare each question's default on test events, which neither side has seen in any way.
 
@@ -48,13 +51,15 @@ def check_retraining(
     """
     if (judgement := check_catalog(new, live)).refusal:
         return judgement
+    old_default, default = live.manifest.default_model, new.manifest.default_model
+    if live.manifest.validation and not new.manifest.verdicts and old_default != default:
+        return Judgement(f"its default, {default}, is unmeasured and would replace {old_default}")
     ours = new.measured() or new
     trained_until = ours.manifest.trained_until or -np.inf
-    theirs = (
-        live if (live.manifest.known_until or -np.inf) <= trained_until else live.measured() or live
-    )
+    theirs = _as_it_was(live, trained_until, publisher.bundle)
     held = data.split.test_period & _unknown_to(theirs, ours, data)
-    is_fresher = (theirs.manifest.trained_until or -np.inf) > trained_until
+    their_end = theirs.manifest.trained_until or -np.inf
+    is_fresher = their_end > trained_until
     tolerance = STALE_TOLERANCE if is_fresher else TOLERANCE
 
     asked = data.ask_judged(held, MOST_CASES)
@@ -63,18 +68,43 @@ def check_retraining(
             warning="Too few test events are new to the live version to compare the two. "
             "Only the catalog's size was checked."
         )
-    recommenders = [Recommender(version, runtime(version)) for version in (ours, theirs)]
+    if is_fresher:
+        ours = _with_counts_until(ours, their_end, data, publisher.draft())
+    recommenders = [Recommender(one, serving_runtime(one, run)) for one in (ours, theirs)]
     for cases in compared:
         gains = np.array([_gains(recommender, data, cases) for recommender in recommenders])
         now, before = gains.mean(axis=1).tolist()
-        resampled = Bootstrap(cases.users).means(gains)
-        is_sure = compare((now, before), (resampled[0], resampled[1])).high < 0
-        if is_sure and now < (1 - tolerance) * before:
+        if now < (1 - tolerance) * before and is_clearly_better(gains[::-1], cases.users):
             return Judgement(
                 f"it is clearly worse than the live version ({ORDER[cases.question].lower()}): "
                 f"NDCG@10 is {now:.4f} against {before:.4f}, on {len(cases):,} held-out cases"
             )
     return Judgement()
+
+
+def _as_it_was(live: Version, moment: float, bundle: Bundle) -> Version:
+    """The live training in its newest form that has seen nothing after `moment`, or its oldest.
+
+    Its forms are the live version, the one that `train` wrote, and that one's measured models.
+    """
+    if (live.manifest.known_until or -np.inf) <= moment:
+        return live
+    training = trainings(bundle)
+    first = next(n for n in lineage(bundle) if training.get(n) == training[live.manifest.version])
+    trained = bundle.open(first)
+    if (trained.manifest.known_until or -np.inf) <= moment:
+        return trained
+    return trained.measured() or trained
+
+
+def _with_counts_until(ours: Version, moment: float, data: Dataset, draft: Draft) -> Version:
+    """A scratch copy whose counts are as fresh as those of the version that it is compared with."""
+    assert data.log.times is not None
+    events = data.counted(data.log.times <= moment)
+    for model in filter(ours.manifest.models.__contains__, COUNTS):
+        COUNTS[model](events, None, draft)
+    draft.fill_from(ours)
+    return Version(draft.path, ours.manifest)
 
 
 def _unknown_to(theirs: Version, ours: Version, data: Dataset) -> Bools:

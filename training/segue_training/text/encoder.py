@@ -60,6 +60,8 @@ class TextEncoder:
 
     def can_read(self, texts: Sequence[str]) -> bool:
         """Whether the model knows the language of these texts. For English it needn't load."""
+        if self.name == language.ENGLISH:
+            return language.suitable_encoder(texts) == self.name
         if not (sample := language.foreign_sample(texts)):
             return True
         tokenizer = getattr(self._model, "tokenizer", None)

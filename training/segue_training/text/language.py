@@ -1,16 +1,38 @@
-"""Whether an encoder can read the language of the item text, judged by its tokenizer."""
+"""The language of the item text: which encoder suits it, and whether a given one can read it."""
 
 import re
 from collections.abc import Sequence
 from typing import Any
 
+from py3langid.langid import MODEL_FILE, LanguageIdentifier
+
+ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+TEXTS_TOGETHER = 10
+"""A title alone is too short to show its language."""
+NOT_FOREIGN = ("en", "pcm", "zxx")
+"""English, the pidgin that terse English is mistaken for, and codes with no language at all."""
 SAMPLE_TEXTS = 200
 SAMPLE_CHARACTERS = 300
 
+_FIELD_NAME = re.compile(r"[\w-]+: ")
+"""A column's name, which is often English whatever its cells are."""
 _FOREIGN_LETTER = re.compile(r"[^\W\d_a-zA-Z]")
 _WHOLE_SYLLABLE = re.compile("[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
 """Chinese, Japanese and Korean characters, each of which is a fair token on its own."""
+
+
+def suitable_encoder(texts: Sequence[str]) -> str:
+    """The multilingual encoder, if over a quarter of the text is surely not English."""
+    texts = [text for text in texts if text]
+    identifier = LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
+    starts = range(0, len(texts), TEXTS_TOGETHER * (len(texts) // (2 * SAMPLE_TEXTS) + 1))
+    foreign = 0
+    for start in starts:
+        passage = ". ".join(t[:SAMPLE_CHARACTERS] for t in texts[start : start + TEXTS_TOGETHER])
+        language, probability = identifier.classify(_FIELD_NAME.sub(" ", passage).lower())
+        foreign += language not in NOT_FOREIGN and probability > 0.5
+    return MULTILINGUAL if foreign > len(starts) / 4 else ENGLISH
 
 
 def foreign_sample(texts: Sequence[str]) -> list[str]:

@@ -66,13 +66,13 @@ def encode(
     seconds_left: Callable[[], float] = lambda: math.inf,
 ) -> Floats | None:
     """Each text's vector, or None if the time ends first. What was encoded stays cached."""
+    # Texts of like length share a chunk, so that little of it is padding.
+    missing = sorted(encoder.uncached(texts), key=len)
     if not encoder.can_read(texts):
         reporter.warn(
             f"The encoder {encoder.name} has no words for the language of the item text, so the "
             f"text will help little. Train with a multilingual one: --encoder {MULTILINGUAL}"
         )
-    # Texts of like length share a chunk, so that little of it is padding.
-    missing = sorted(encoder.uncached(texts), key=len)
     done, work = 0, np.cumsum([len(text) for text in missing])
     for count in encoder.encode(missing):
         done += count

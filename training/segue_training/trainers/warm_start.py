@@ -1,5 +1,6 @@
 """Going on from the live version: what stays as it was, and how much less training is needed."""
 
+import time
 from dataclasses import replace
 from typing import TypeVar
 
@@ -7,15 +8,22 @@ import numpy as np
 import torch
 
 from segue.arrays import Ints
+from segue.bundle.manifest import Holdout, Manifest
 from segue.bundle.opening import Version
 from segue.data.event_log import EventLog
+from segue.data.visits import DAY
 from segue.errors import InputError
 from segue.scorers.epic.config import AdapterConfig, BackboneConfig
 from segue.scorers.isdsrec.config import IsdsrecConfig
 from segue_training.config.settings import FitSettings, Settings, WarmSettings, narrow
+from segue_training.data import splits
 from segue_training.data.dataset import Dataset
 
 Stage = TypeVar("Stage", bound=FitSettings)
+
+FORGET_AFTER_SECONDS = 7 * DAY
+FEWEST_VISITS = 100
+"""In the validation period, and in the test period."""
 
 
 NEWER_DEFAULTS = {"form", "input_dropout", "noise_modulation"}
@@ -29,12 +37,38 @@ def check_same_networks(settings: Settings, live: Version) -> Settings:
         kept = settings.isdsrec.model_copy(update=stored.isdsrec.model_dump(include=NEWER_DEFAULTS))
         settings = settings.model_copy(update={"isdsrec": kept})
     then, now = _networks(stored), _networks(settings)
-    if different := [name for name in now if now[name] != then[name]]:
+    different = [name for name in now if now[name] != then[name]]
+    if live.manifest.encoder and settings.encoder not in ("auto", live.manifest.encoder):
+        different.append("encoder")
+    if different:
         raise InputError(
             f"--warm-start keeps the live version's networks, but the {different[0]} settings "
             "differ from its own. Leave out the change, or train from the start."
         )
     return settings
+
+
+def must_forget(live: Manifest, last_erasure: float | None) -> bool:
+    """Whether the weights may have learned from a user since erased, and are a week old."""
+    if last_erasure is None:
+        return False
+    born = -np.inf if live.first_trained is None else live.first_trained.timestamp()
+    return born <= last_erasure and time.time() - born >= FORGET_AFTER_SECONDS
+
+
+def starting_point(log: EventLog, settings: Settings, live: Version) -> tuple[Version, Holdout]:
+    """The version to go on from, and a holdout that its networks and blend have not learned.
+
+    Where too few visits are new to measure anything, that is the live version's measured one,
+    whose held-out period can serve again.
+    """
+    holdout = splits.plan_holdout(log, settings, live.manifest.fitted_until)
+    is_enough = holdout.kind == "visits" and splits.held_visits(log, holdout) >= FEWEST_VISITS
+    if settings.holdout != "visits" or is_enough or (measured := live.measured()) is None:
+        return live, holdout
+    settings = settings.model_copy(update={"holdout_after": measured.manifest.trained_until})
+    longer = splits.plan_holdout(log, settings)
+    return (measured, longer) if longer.kind == "visits" else (live, holdout)
 
 
 def last_known_time(live: Version, log: EventLog) -> float:
@@ -79,7 +113,6 @@ def _shorter(stage: Stage, warm: WarmSettings) -> Stage:
 def _networks(settings: Settings) -> dict[str, object]:
     epic = settings.epic
     return {
-        "encoder": settings.encoder,
         "text": settings.text,
         "isdsrec": narrow(settings.isdsrec, IsdsrecConfig),
         "epic.sids": (epic.sids.quantiser, epic.sids.source),
