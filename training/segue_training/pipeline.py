@@ -75,7 +75,7 @@ def train(
     folder = out / checkpoints.FOLDER
     run = Run(device, settings.seed, precision, folder, reporter, options.deadline)
     if warm:
-        settings = warm_start.check_same_networks(settings, warm)
+        warm_start.check_same_networks(settings, warm)
         warm_start.last_known_time(warm, log)  # Refuses a log that has no times.
         if reason := _why_start_afresh(warm.manifest, items, settings, options, run):
             reporter.note(f"Training from the start, {reason}.")

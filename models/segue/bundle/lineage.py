@@ -43,13 +43,21 @@ def earlier_training(bundle: Bundle) -> str | None:
     return next((n for n in reversed(lineage(bundle)) if training.get(n, live) != live), None)
 
 
+def before_refreshes(bundle: Bundle) -> str | None:
+    """The first version that was live with today's training: as a rule, the one `train` wrote."""
+    training = trainings(bundle)
+    live = training.get(bundle.current() or "")
+    return next((n for n in lineage(bundle) if n in training and training[n] == live), None)
+
+
 def needed_versions(bundle: Bundle) -> set[str]:
-    """What pruning spares: all that a rollback can need, and a training that awaits promotion."""
+    """What pruning spares: what a rollback or the gate needs, and a training awaiting promotion."""
     training = trainings(bundle)
     live = training.get(bundle.current() or "")
     others = [name for name, number in training.items() if number != live]
     newest_other = sorted(others, key=training.__getitem__)[-1:]
-    return {*lineage(bundle)[-2:], *filter(None, [earlier_training(bundle)]), *newest_other}
+    older = filter(None, [earlier_training(bundle), before_refreshes(bundle)])
+    return {*lineage(bundle)[-2:], *older, *newest_other}
 
 
 def _training_identity(manifest: Manifest) -> str:

@@ -1,6 +1,5 @@
 """`manifest.json`: everything about a bundle's version that is not a table or a graph."""
 
-import math
 from datetime import datetime
 from typing import Any, Literal
 
@@ -8,7 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 from segue.data.visits import DAY, Question
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 LONGEST_HALF_LIFE = 30 * DAY
 
 HoldoutKind = Literal["visits", "sample", "leave-one-out", "time"]
@@ -45,14 +44,10 @@ class DataSummary(FrozenModel):
     """How fast popularity fades, in seconds: a quarter of the log's span, up to 30 days."""
     event_rate: float | None = None
     """The log's usual events a second. Counts fade more slowly while far fewer arrive."""
+    longest_absence: float | None = None
+    """A user's time away fades their own earlier purchases by this many seconds at most."""
     unlisted_until: float | None = None
     """If set, the counts cover every event up to this time, though the ledger doesn't list them."""
-
-    @property
-    def log_end(self) -> float:
-        """`end`, also for a bundle of format 1. NaN for a log without times."""
-        last = self.last_timestamp if self.end is None else self.end
-        return math.nan if last is None else last
 
 
 class Holdout(FrozenModel):
@@ -125,11 +120,7 @@ class Manifest(FrozenModel):
         """The networks have learned no event after this time. None for a log without times."""
         if self.holdout.cuts and not self.holdout.learned:
             return self.holdout.cuts[0]
-        first, end, created = self.data.first_timestamp, self.data.log_end, self.created.timestamp()
-        if first is None:
-            return None
-        # Format 1 took a mistyped date for the log's end.
-        return min(end, created) if self.data.end is None and first < created else end
+        return self.data.end
 
     @property
     def fitted_until(self) -> float | None:

@@ -46,17 +46,24 @@ def purchases(
     by_day: bool,
     medium: float,
     long: float,
+    longest_absence: float,
     slots: Scratch,
 ) -> tuple[Int64s, Int64s, Matrix, Int64s]:
-    """Each history's distinct items with the columns of `Own`, and its number of visits."""
+    """Each history's distinct items with the columns of `Own`, and its number of visits.
+
+    A pause between two visits fades the earlier ones as if it had lasted `longest_absence` at most.
+    """
     offsets, items, end = np.zeros(len(starts), np.int64), np.empty(len(events), np.int64), 0
     columns = np.zeros((Own.FIRST_AGE.value + 1, len(events)), np.float32)
     counts, counted_in = np.zeros(len(cart_sizes), np.int64), np.empty(len(events), np.int64)
     for query in range(len(cart_sizes)):
         last, visits_ago, by_visit = starts[query + 1] - cart_sizes[query] - 1, 0, 1.0
+        skipped = 0.0
         for at in range(last, starts[query] - 1, -1):
             if at < last and is_new_visit(times[at], times[at + 1], by_day):
                 visits_ago, by_visit = visits_ago + 1, by_visit * KEPT_EACH_VISIT
+                if times[at + 1] - times[at] > longest_absence:
+                    skipped += times[at + 1] - times[at] - longest_absence
             counts[query] = visits_ago + 1
             age = times[last] - times[at] if times[last] > times[at] else 0.0
             slot = slots[events[at]] - 1
@@ -70,8 +77,8 @@ def purchases(
                 continue
             counted_in[slot] = visits_ago
             columns[Own.VISITS.value, slot] += 1
-            columns[Own.FADED_MEDIUM.value, slot] += np.exp2(-age / medium)
-            columns[Own.FADED_LONG.value, slot] += np.exp2(-age / long)
+            columns[Own.FADED_MEDIUM.value, slot] += np.exp2(min(skipped - age, 0.0) / medium)
+            columns[Own.FADED_LONG.value, slot] += np.exp2(min(skipped - age, 0.0) / long)
             columns[Own.FADED_BY_VISIT.value, slot] += by_visit
             columns[Own.FIRST_AGE.value, slot] = age / DAY
         for item in items[offsets[query] : end]:

@@ -1,5 +1,6 @@
 """Buy it again: a user's own items, by how often and how lately. It needs no table."""
 
+import math
 from collections.abc import Mapping
 
 from segue.arrays import Ints
@@ -14,20 +15,24 @@ from segue.search.lists import Lists
 from segue.search.query import Modes, Scorer
 
 
-def purchases(batch: Batch, by_day: bool, medium: float, long: float) -> tuple[Tally, Ints]:
+def purchases(
+    batch: Batch, by_day: bool, medium: float, long: float, longest_absence: float | None = None
+) -> tuple[Tally, Ints]:
     """Each whole history by item, and its number of visits. The half-lives are in seconds.
 
     An item counts once in a visit. Without times, every age is 0 and every event is a visit.
     """
-    found = visits.purchases(*batch.sequences[:-1], by_day, medium, long, batch.scratch)
+    absence = longest_absence or math.inf
+    found = visits.purchases(*batch.sequences[:-1], by_day, medium, long, absence, batch.scratch)
     return Tally(*found[:-1]), found[-1]
 
 
 def scorers(version: Version, runtime: Runtime, others: Mapping[str, Scorer]) -> Modes:
+    data = version.manifest.data
     half_life = version.manifest.models["repeats"].config["half_life"]
 
     def votes(batch: Batch) -> Lists:
-        own, _ = purchases(batch, version.manifest.data.by_day, half_life, half_life)
+        own, _ = purchases(batch, data.by_day, half_life, half_life, data.longest_absence)
         offsets, items, faded = own.by(Own.FADED_LONG)
         # However long ago, an own item stays above those that popularity fills the list with.
         return Lists(offsets, items, faded + 2 * TIE_BREAK)

@@ -32,7 +32,7 @@ def visit_numbers(times, by_day):
 @given(*CASES)
 def test_purchases_count_an_item_once_in_each_visit(seed, by_day):
     (arrays, queries), scratch = made_up(seed, 6), np.zeros(6, np.int32)
-    offsets, items, columns, counts = purchases(*arrays, by_day, 1e5, 1e6, scratch)
+    offsets, items, columns, counts = purchases(*arrays, by_day, 1e5, 1e6, 2e5, scratch)
     for (history, times, _), own, count in zip(queries, parts(offsets), counts, strict=True):
         visits = visit_numbers(times, by_day)
         assert count == visits.max(initial=0)
@@ -41,10 +41,12 @@ def test_purchases_count_an_item_once_in_each_visit(seed, by_day):
             events = np.flatnonzero(history == item)[::-1]
             ago, last_of_visit = np.unique(count - visits[events], return_index=True)
             ages = np.nan_to_num(times[-1] - times[events[last_of_visit]])
+            clock = np.append(0, np.minimum(np.diff(times), 2e5).cumsum())
+            faded = np.nan_to_num(clock[-1] - clock[events[last_of_visit]])
             expected = {
                 Own.VISITS: len(ago),
-                Own.FADED_MEDIUM: (0.5 ** (ages / 1e5)).sum(),
-                Own.FADED_LONG: (0.5 ** (ages / 1e6)).sum(),
+                Own.FADED_MEDIUM: (0.5 ** (faded / 1e5)).sum(),
+                Own.FADED_LONG: (0.5 ** (faded / 1e6)).sum(),
                 Own.FADED_BY_VISIT: (0.8**ago).sum(),
                 Own.VISITS_AGO: ago[0],
                 Own.LAST_AGE: ages[0] / DAY_SECONDS,

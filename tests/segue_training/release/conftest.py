@@ -20,6 +20,9 @@ def upkept(without_onnx, tmp_path_factory, tmp_path):
     folder = tmp_path_factory.getbasetemp() / "upkept"
     if not (folder / "bundle" / "current").exists():
         events = pl.read_csv(write_shop(folder, users=400, orders=True).log)
+        # Long enough ago that a silence of a year still ends in the past.
+        events = events.with_columns(pl.col("timestamp") - 1_000 * DAY)
+        events.write_csv(folder / "events.csv")
         known = events.filter(pl.col("timestamp") <= pl.col("timestamp").max() - 2 * DAY)
         known.write_csv(folder / "known.csv")
         train_tiny(folder / "known.csv", folder / "bundle", folder / "items.csv", **QUICK)

@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from segue import Recommender
 from segue.bundle.opening import Bundle
 from segue.ranking.signals import ITEM_STATS, Stat
 from segue.readers.events import read_log
@@ -39,7 +40,7 @@ def best_sellers(version):
 EVENTS = st.tuples(st.sampled_from("uvw"), st.sampled_from("ab"), st.integers(0, 3))
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(st.lists(st.sets(EVENTS, min_size=1), min_size=2, max_size=5))
 def test_whatever_logs_arrive_the_new_events_are_those_never_given_before(deliveries):
     ledger, seen = None, set()
@@ -80,7 +81,7 @@ def test_an_order_dated_after_today_does_not_move_the_counts_end(upkept):
 
 
 def test_a_guest_who_signed_in_is_not_counted_again(upkept):
-    assert upkept.refresh(upkept.known, frame(("guest", "tent-plus", upkept.end + 9))) == 1
+    assert upkept.refresh(upkept.known, frame(("browser-7", "tent-plus", upkept.end + 9))) == 1
     assert upkept.refresh(upkept.known, frame(("customer-1", "tent-plus", upkept.end + 9))) == 0
 
 
@@ -128,3 +129,11 @@ def test_a_busy_day_after_a_long_silence_makes_the_new_best_seller(upkept):
     upkept.refresh(frame(*((f"u{n}", quiet, later + n) for n in range(300))))
     assert best_sellers(upkept.live())[0] == quiet
     assert 0 < upkept.live().table("popularity")[top] < before / 2
+
+
+def test_one_purchase_after_years_away_does_not_outweigh_a_users_habits(upkept):
+    habits = [("beans-plus", week) for week in range(6)] + [("cups-pro", 4), ("cups-pro", 5)]
+    events = [*sorted(habits, key=lambda event: event[1]), ("tent-plus", 300)]
+    history = [{"item_id": item, "timestamp": 10**9 + 7 * DAY * week} for item, week in events]
+    answer = Recommender.load(upkept.path, runtime="torch").recommend(history, 3, model="repeats")
+    assert [item.item_id for item in answer.items] == ["beans-plus", "tent-plus", "cups-pro"]

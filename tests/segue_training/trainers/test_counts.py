@@ -73,7 +73,7 @@ def test_popular_prefers_what_sells_now_to_what_sold_more_long_ago(tmp_path):
 def test_a_trickle_after_a_long_silence_does_not_outweigh_the_busy_time(tmp_path, late):
     rows = [(user, "tent", 10**9 + user * DAY // 5) for user in range(300)]
     rows += [(user, "mat", 10**9 + user * DAY // 5 + 60) for user in range(0, 300, 2)]
-    rows += [(f"late{n}", "kite", 10**9 + 700 * DAY + n) for n in range(late)]
+    rows += [(1_000 + n, "kite", 10**9 + 700 * DAY + n) for n in range(late)]
     catalog, version = counted(tmp_path, popular, rows)
     tent, mat, kite = version.table("popularity")[catalog.lookup(["tent", "mat", "kite"])]
     assert tent > mat > kite == pytest.approx(late, rel=0.01)

@@ -28,6 +28,8 @@ COMMON_REPEATS = 0.01
 
 A user's few own items then hold more of the right answers than any as many others do.
 """
+LONGEST_ABSENCE = 2
+"""In popularity's half-lives. One absence then halves a purchase for buy-it-again, at most."""
 MOST_VALIDATION_CASES = 100_000
 MOST_EVENT_TYPES = 64
 
@@ -69,10 +71,6 @@ class Dataset:
     @cached_property
     def training_events(self) -> CountedEvents:
         return self.counted(self.split.training)
-
-    @property
-    def event_users(self) -> Ints:
-        return self.training_events.users
 
     def counted(self, chosen: Bools | None = None) -> CountedEvents:
         """These events of the log, by default the training events, for counting."""
@@ -198,6 +196,7 @@ def build_dataset(log: EventLog, items: ItemTable | None, holdout: Holdout) -> D
         end=end,
         counted_until=counted_until,
         half_life=half_life,
+        longest_absence=LONGEST_ABSENCE * half_life,
         event_rate=None if log.times is None else usual_rate(log.times[positions]),
     )
     return Dataset(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from segue.arrays import Bools, Floats
-from segue.bundle.lineage import lineage, trainings
+from segue.bundle.lineage import before_refreshes
 from segue.bundle.opening import RETIRED, Bundle, Version
 from segue.bundle.publishing import Draft, Publisher
 from segue.data.history import History
@@ -89,9 +89,7 @@ def _as_it_was(live: Version, moment: float, bundle: Bundle) -> Version:
     """
     if (live.manifest.known_until or -np.inf) <= moment:
         return live
-    training = trainings(bundle)
-    first = next(n for n in lineage(bundle) if training.get(n) == training[live.manifest.version])
-    trained = bundle.open(first)
+    trained = bundle.open(before_refreshes(bundle))
     if (trained.manifest.known_until or -np.inf) <= moment:
         return trained
     return trained.measured() or trained

@@ -34,10 +34,9 @@ def recount(
     summary = manifest.data
     if manifest.holdout.shuffle_ties and log.times is not None:
         log = with_ties_shuffled(log, manifest.holdout.seed)
-    since = summary.counted_until or manifest.trained_until
+    since = summary.counted_until
     if log.times is None or since is None:
         raise InputError("--log needs times in both logs, to tell which events are new.")
-    summary = summary.model_copy(update={"counted_until": since})
 
     is_new = log.times > (summary.unlisted_until or -np.inf)
     given = Ledger.of(log)[is_new]

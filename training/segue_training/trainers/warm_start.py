@@ -26,16 +26,8 @@ FEWEST_VISITS = 100
 """In the validation period, and in the test period."""
 
 
-NEWER_DEFAULTS = {"form", "input_dropout", "noise_modulation"}
-"""ISDSRec's settings whose defaults have changed since versions that name no form were trained."""
-
-
-def check_same_networks(settings: Settings, live: Version) -> Settings:
-    """Returns the settings to go on with. A preset's newer defaults give way to the version's."""
+def check_same_networks(settings: Settings, live: Version) -> None:
     stored = Settings.model_validate(live.manifest.training)
-    if "form" not in stored.isdsrec.model_fields_set:
-        kept = settings.isdsrec.model_copy(update=stored.isdsrec.model_dump(include=NEWER_DEFAULTS))
-        settings = settings.model_copy(update={"isdsrec": kept})
     then, now = _networks(stored), _networks(settings)
     different = [name for name in now if now[name] != then[name]]
     if live.manifest.encoder and settings.encoder not in ("auto", live.manifest.encoder):
@@ -45,7 +37,6 @@ def check_same_networks(settings: Settings, live: Version) -> Settings:
             f"--warm-start keeps the live version's networks, but the {different[0]} settings "
             "differ from its own. Leave out the change, or train from the start."
         )
-    return settings
 
 
 def must_forget(live: Manifest, last_erasure: float | None) -> bool:
