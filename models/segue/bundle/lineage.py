@@ -43,11 +43,13 @@ def earlier_training(bundle: Bundle) -> str | None:
     return next((n for n in reversed(lineage(bundle)) if training.get(n, live) != live), None)
 
 
-def before_refreshes(bundle: Bundle) -> str | None:
-    """The first version that was live with today's training: as a rule, the one `train` wrote."""
+def before_recounts(bundle: Bundle) -> str | None:
+    """The last live version of today's training whose counts no `refresh --log` had moved on."""
     training = trainings(bundle)
     live = training.get(bundle.current() or "")
-    return next((n for n in lineage(bundle) if n in training and training[n] == live), None)
+    own = [name for name in lineage(bundle) if name in training and training[name] == live]
+    ends = {name: bundle.peek(name).manifest.data.counted_until or 0 for name in reversed(own)}
+    return min(ends, key=ends.__getitem__, default=None)
 
 
 def needed_versions(bundle: Bundle) -> set[str]:
@@ -56,7 +58,7 @@ def needed_versions(bundle: Bundle) -> set[str]:
     live = training.get(bundle.current() or "")
     others = [name for name, number in training.items() if number != live]
     newest_other = sorted(others, key=training.__getitem__)[-1:]
-    older = filter(None, [earlier_training(bundle), before_refreshes(bundle)])
+    older = filter(None, [earlier_training(bundle), before_recounts(bundle)])
     return {*lineage(bundle)[-2:], *older, *newest_other}
 
 

@@ -12,13 +12,13 @@ from segue import Recommender
 from segue.bundle.manifest import Holdout
 from segue.bundle.opening import Bundle
 from segue.readers.events import read_log
-from segue.scorers.isdsrec.causal import CausalIsdsrec
 from segue.scorers.isdsrec.config import IsdsrecConfig, TrainedIsdsrec
+from segue.scorers.isdsrec.network import Isdsrec
 from segue_training.config.settings import IsdsrecSettings, narrow
 from segue_training.data.dataset import build_dataset
 from segue_training.loop.distributed import Team, run_together
 from segue_training.loop.learner import Learner
-from segue_training.trainers.isdsrec.causal_objective import CausalObjective
+from segue_training.trainers.isdsrec.objective import Objective
 from segue_training.trainers.isdsrec.scales import fit_scales
 from tiny import ring_log
 
@@ -60,8 +60,8 @@ def first_gradient(log):
         step=1,
     )
     torch.manual_seed(0)
-    network = CausalIsdsrec(trained)
-    objective = CausalObjective(network, data, np.zeros((30, 0), "f4"), NOTHING_RANDOM)
+    network = Isdsrec(trained)
+    objective = Objective(network, data, np.zeros((30, 0), "f4"), NOTHING_RANDOM)
     learner = Learner(network, objective.epoch, NOTHING_RANDOM, mixed_precision=False)
     team = Team(learner)
     team.call("start_epoch", [0])

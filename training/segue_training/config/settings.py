@@ -79,14 +79,12 @@ class IsdsrecSettings(FitSettings, IsdsrecConfig):
     )
 
 
-class SidSettings(FitSettings):
-    """The optimiser's settings are the VQ-VAE's. OPQ needs none."""
-
+class SidSettings(FrozenModel):
     quantiser: Literal["opq", "vqvae"] = Field("opq", description="What makes the codes.")
     source: Literal["isdsrec", "text"] = Field("isdsrec", description="The vectors that it reads.")
-    codes: int = Field(256, ge=4, le=4096, description="The most codes at each position.")
-    effort: float = Field(300, gt=0, description="The epochs for 100,000 items.")
-    learning_rate: float = Field(1e-3, gt=0, description="The peak learning rate.")
+    epochs: int | None = Field(
+        None, ge=1, description="The VQ-VAE's. Unset: by the catalog's size."
+    )
 
 
 class EpicStageSettings(FitSettings):
@@ -95,22 +93,20 @@ class EpicStageSettings(FitSettings):
 
 
 class BackboneSettings(EpicStageSettings, BackboneConfig):
+    form: Literal["user_vector", "bidirectional"] = Field(
+        "user_vector",
+        description="Read ISDSRec's user vector, or the history's codes as published.",
+    )
     effort: float = Field(3, gt=0, description="The epochs for a log of 100,000 examples.")
     learning_rate: float = Field(8e-3, gt=0, description="The peak learning rate.")
     distillation: float = Field(0.8, ge=0, le=1, description="ISDSRec's share of the targets.")
     states: int = Field(2, ge=1, le=64, description="Masked states for each example.")
-    history_weight: float = Field(
-        3.5, ge=0, description="The weight of the bidirectional form's masked-history loss."
-    )
 
 
 class AdapterSettings(EpicStageSettings, AdapterConfig):
     effort: float = Field(1, gt=0, description="The epochs for a log of 100,000 examples.")
     learning_rate: float = Field(1e-2, gt=0, description="The peak learning rate.")
     distillation: float = Field(0.5, ge=0, le=1, description="ISDSRec's share of the targets.")
-    item_weight: float = Field(0.05, ge=0, description="β, the weight of the item loss.")
-    kernel_weight: float = Field(0.05, ge=0, description="η, the weight of the SID kernel.")
-    kernel_temperature: float = Field(0.1, gt=0, description="τ_S, the kernel's temperature.")
     frontier: bool = Field(True, description="False takes the item loss in truncated supports too.")
     other_history: bool = Field(
         False, description="Train on another example's recent items, as an ablation."
@@ -168,7 +164,7 @@ class Settings(FrozenModel):
         50_000, ge=1_000, description="From this many items: an index, and sparse ID updates."
     )
     text: TextSettings = TextSettings()
-    isdsrec: IsdsrecSettings = IsdsrecSettings(form="causal")
+    isdsrec: IsdsrecSettings = IsdsrecSettings()
     epic: EpicSettings = EpicSettings()
     blend: BlendSettings = BlendSettings()
     warm_start: WarmSettings = WarmSettings()

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from segue.arrays import Bools, Floats
-from segue.bundle.lineage import before_refreshes
+from segue.bundle.lineage import before_recounts
 from segue.bundle.opening import RETIRED, Bundle, Version
 from segue.bundle.publishing import Draft, Publisher
 from segue.data.history import History
@@ -89,7 +89,7 @@ def _as_it_was(live: Version, moment: float, bundle: Bundle) -> Version:
     """
     if (live.manifest.known_until or -np.inf) <= moment:
         return live
-    trained = bundle.open(before_refreshes(bundle))
+    trained = bundle.open(before_recounts(bundle))
     if (trained.manifest.known_until or -np.inf) <= moment:
         return trained
     return trained.measured() or trained
