@@ -54,8 +54,10 @@ def refresh(
     from segue.readers.events import read_log
     from segue.readers.items import read_items
 
-    reading = reading.over(ReadOptions.model_validate(Bundle(bundle).peek().manifest.reading))
-    table = None if items is None else read_items(items, reading)
+    manifest = Bundle(bundle).peek().manifest
+    reading = reading.over(ReadOptions.model_validate(manifest.reading))
+    has_titles = manifest.title_column is not None
+    table = None if items is None else read_items(items, reading, has_titles=has_titles)
     for message in table.warnings if table else ():
         warn(message)
     events = None

@@ -88,8 +88,7 @@ def train(
     """
     began, now = time.monotonic(), datetime.now(UTC)
     from segue.bundle.opening import Bundle
-    from segue.readers.events import read_log
-    from segue.readers.items import read_items
+    from segue.readers.events import read_log_and_items
     from segue_service.stores.client import StoreClient
     from segue_training.config.presets import PRESETS, load_settings
 
@@ -120,12 +119,11 @@ def train(
 
     store = StoreClient(out, state_dir, redis_url, redis_prefix)
     last_erasure = store.last_erasure()
-    log = read_log(events, options)
+    log, item_table = read_log_and_items(events, items, options)
     read = len(log.items)
     log = store.without_erased(log)
     if skipped := read - len(log.items):
         reporter.note(f"Skipped events of erased users: {skipped:,}")
-    item_table = None if items is None else read_items(items, options, log)
     if reading.get("title_column") and items is None and not log.titles:
         raise InputError("The log has no column that --title-column names. Pass --items too.")
     for line in summary_lines(log, item_table):
@@ -146,7 +144,7 @@ def train(
             last_erasure=last_erasure,
             began=now,
         )
-        recorded = options.with_findings(log.report)
+        recorded = options.with_findings(log.report, item_table)
         outcome = pipeline.train(log, item_table, out, settings, reporter, running, recorded)
     manifest = outcome.version.manifest
     return Trained(

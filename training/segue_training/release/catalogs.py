@@ -9,9 +9,10 @@ import polars as pl
 from segue.arrays import Bools
 from segue.bundle.opening import RETIRED, Bundle, Version
 from segue.bundle.publishing import Draft
-from segue.data.catalog import Catalog
+from segue.data.catalog import Catalog, dates_as_text
 from segue.data.event_log import EventLog, ItemTable
 from segue.errors import BundleError, InputError
+from segue.readers.cells.attributes import as_dates
 
 RETIRED_IDS = "retired_ids.json"
 """The IDs that stay retired until an item file lists them, also once they leave the catalog."""
@@ -76,6 +77,10 @@ def merge(catalog: pl.DataFrame, update: pl.DataFrame) -> tuple[pl.DataFrame, pl
 
     A column that the update lacks is left as it is, so a file of prices alone keeps the titles.
     """
+    # A bundle from 0.2 has its dates as text.
+    dated = [name for name in catalog.columns if update.schema.get(name, pl.Null).is_temporal()]
+    upgraded = (as_dates(catalog[name]) for name in dated if not catalog[name].dtype.is_temporal())
+    catalog = catalog.with_columns(dates for dates in upgraded if dates is not None)
     update = update.select(
         _cast_like(update[name], catalog.schema.get(name)) for name in update.columns
     )
@@ -90,6 +95,9 @@ def _cast_like(column: pl.Series, dtype: pl.DataType | None) -> pl.Series:
     """Give a column the catalog's type for it, which a small file has too few rows to show."""
     if dtype is None or column.dtype == dtype or (dtype.is_numeric() and column.dtype.is_numeric()):
         return column
+    if dtype.is_temporal() and column.dtype.is_temporal():
+        return column
+    column = dates_as_text(column)
     if isinstance(dtype, pl.List):
         return column.cast(pl.String).str.split("|")
     if isinstance(column.dtype, pl.List):
@@ -97,12 +105,18 @@ def _cast_like(column: pl.Series, dtype: pl.DataType | None) -> pl.Series:
     if dtype == pl.Boolean:
         spellings = {"true": True, "false": False, "1": True, "0": False}
         cast = column.cast(pl.String).str.to_lowercase().replace_strict(spellings, default=None)
+    elif dtype.is_temporal():
+        dates = as_dates(column)
+        cast = pl.Series(column.name, [None] * len(column), dtype) if dates is None else dates
     else:
         cast = column.cast(dtype, strict=False)
     if cast.null_count() > column.null_count():
         wrong = column.filter(cast.is_null() & column.is_not_null())[0]
+        kind = (
+            "dates" if dtype.is_temporal() else "numbers" if dtype.is_numeric() else "true or false"
+        )
         raise InputError(
-            f"The column {column.name!r} has {wrong!r}, but the catalog's holds "
-            f"{'numbers' if dtype.is_numeric() else 'true or false'}. Correct or empty it."
+            f"The column {column.name!r} has {wrong!r}, but the catalog's holds {kind}. "
+            "Correct or empty it."
         )
     return cast

@@ -37,6 +37,7 @@ def item_texts(frame: pl.DataFrame, columns: Sequence[str]) -> list[str]:
         value = pl.col(name)
         if frame.schema[name] == pl.List:
             value = value.cast(pl.List(pl.String)).list.join(", ")
+        value = value.cast(pl.String)
         fields.append(pl.when(value != "").then(pl.lit(f"{name}: ") + value))
     if not fields:
         return [""] * len(frame)
