@@ -15,6 +15,7 @@ from polars import selectors
 from polars.io.plugins import register_io_source
 
 from segue.arrays import Array
+from segue.data.catalog import dates_as_text
 from segue.data.formulas import SCORE_COLUMNS, guard_formulas
 from segue.errors import InputError
 from segue_service.batch.task import ROW
@@ -42,7 +43,10 @@ class Output:
 
     def publish(self, users: pl.DataFrame, items: pl.DataFrame) -> None:
         """Write each row with its user's and its item's columns, in the old file's place."""
-        if self.path.suffix.lower() == ".csv":
+        suffix = self.path.suffix.lower()
+        if suffix != ".parquet":  # Text formats spell dates as the service's replies do.
+            items = pl.DataFrame([dates_as_text(column) for column in items])
+        if suffix == ".csv":
             users, items = self._for_csv(users), self._for_csv(items)
         schema = _joined(b"", users, items).schema
         rows = register_io_source(lambda *_: self._frames(users, items), schema=schema)
@@ -54,7 +58,7 @@ class Output:
                 with partial.open("xb") as file:
                     if target.exists():
                         shutil.copymode(target, partial)
-                    SINKS[self.path.suffix.lower()](rows, file)
+                    SINKS[suffix](rows, file)
                     file.flush()
                     os.fsync(file.fileno())
                 partial.replace(target)

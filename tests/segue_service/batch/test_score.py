@@ -5,6 +5,7 @@ import json
 import resource
 import subprocess
 import time
+from datetime import UTC, datetime
 
 import numpy as np
 import polars as pl
@@ -20,7 +21,7 @@ from segue.ranking.recommender import Recommender
 from segue.readers import events
 from segue_cli import app
 from segue_service import create_app
-from segue_service.batch.output import open_output
+from segue_service.batch.output import Output, open_output
 from segue_service.batch.task import ROW
 from servers import SEGUE, eventually, serving
 from tiny import write_log
@@ -244,6 +245,20 @@ def test_output_goes_to_s3(bundle, folder, tmp_path):
     assert uploaded == (tmp_path / "top.csv").read_bytes()
 
 
+def test_the_finished_file_outlives_a_failed_upload(bundle, folder, tmp_path, monkeypatch):
+    def publish_and_lose_the_bucket(*arguments):
+        publish(*arguments)
+        s3.delete_bucket(Bucket="shop")
+
+    publish = Output.publish
+    monkeypatch.setattr(Output, "publish", publish_and_lose_the_bucket)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    with running_s3() as s3, pytest.raises(InputError, match="is kept at") as raised:
+        score(bundle, folder / "log.csv", "s3://shop/top.csv")
+    kept = str(raised.value).rpartition(" at ")[2].removesuffix(".")
+    assert len(pl.read_csv(kept)) == 300
+
+
 def test_summary_counts_users_who_got_popular_or_nothing(bundle, recommender, tmp_path):
     ids = recommender.catalog.ids
     rows = [("stranger", "new", 1.7e9), ("mixed", "new", 1.7e9), ("mixed", ids[0], 1.7e9)]
@@ -274,12 +289,13 @@ def test_formulas_are_escaped_in_csv_alone_unless_asked(bundle, recommender, tmp
 
 def test_included_text_and_lists_stay_text_in_csv(tmp_path):
     items = pl.DataFrame({"item_id": ["a"], "=x": ["@x"], "tags": [["-1", "b"]], "n": [-1]})
+    items = items.with_columns(since=datetime(2026, 3, 1, 12, tzinfo=UTC))
     with open_output(tmp_path / "out.csv") as output:
         output.add(np.array([(0, 1, 0, 0.5)], ROW))
         output.publish(pl.DataFrame({"user_id": ["u"]}), items)
     assert (tmp_path / "out.csv").read_text().splitlines() == [
-        "user_id,rank,item_id,score,'=x,tags,n",
-        "u,1,a,0.5,'@x,'-1|b,-1",
+        "user_id,rank,item_id,score,'=x,tags,n,since",
+        "u,1,a,0.5,'@x,'-1|b,-1,2026-03-01T12:00:00Z",
     ]
 
 
