@@ -2,15 +2,16 @@
 
 Under the store's prefix, each log but the feed is:
 
-    journal:LOG             a stream that gives the order: each entry's ID is POSITION-0, and its
-                            one field is the record's owner
+    journal:LOG             a stream that gives the order: each entry's ID is POSITION-0. Its one
+                            field is empty, except where Segue 0.2 wrote the owner there
+    journal:LOG:owners      a hash of each position's owner
     journal:LOG:of:OWNER    a sorted set of that owner's records, each as 16 digits of its position
                             and then its data, scored by position
     journal:LOG:state       a hash of `LogState`'s fields
 
-The data is not in the stream, as XDEL only marks an entry as deleted, and leaves its bytes in
-Redis's memory and files. Nothing is erased from the feed, so it is just the stream `feed`, which
-holds the data, and `feed:state`.
+Neither data nor owner is in the stream, as XDEL only marks an entry as deleted, and leaves its
+bytes in Redis's memory and files. Nothing is erased from the feed, so it is just the stream `feed`,
+which holds the data, and `feed:state`.
 """
 
 # ARGV[1] is JSON, as `RedisStore._plan` writes it. The new values of the first KEYS follow, and
@@ -41,6 +42,7 @@ for _, owner in ipairs(plan.erased_owners) do
         redis.call('DEL', log .. ':of:' .. owner)
         for _, record in ipairs(records) do
             redis.call('XDEL', log, record:sub(1, 16) .. '-0')
+            redis.call('HDEL', log .. ':owners', record:sub(1, 16))
             redis.call('HINCRBY', log .. ':state', 'size', 16 - #record)
         end
     end
@@ -60,7 +62,8 @@ for _, append in ipairs(plan.appends) do
         if append.is_feed then
             redis.call('XADD', log, position .. '-0', 'data', data)
         else
-            redis.call('XADD', log, position .. '-0', 'owner', owner)
+            redis.call('XADD', log, position .. '-0', 'owner', '')
+            if owner ~= '' then redis.call('HSET', log .. ':owners', position, owner) end
             redis.call('ZADD', log .. ':of:' .. owner, position, position .. data)
         end
     end
@@ -93,7 +96,9 @@ return 1
 READ_LOG = """
 local records = {}
 for _, entry in ipairs(redis.call('XRANGE', KEYS[1], ARGV[1], '+', 'COUNT', ARGV[2])) do
-    local position, owned = entry[1]:sub(1, -3), KEYS[1] .. ':of:' .. entry[2][2]
+    local position = entry[1]:sub(1, -3)
+    local owner = redis.call('HGET', KEYS[1] .. ':owners', position) or entry[2][2]
+    local owned = KEYS[1] .. ':of:' .. owner
     records[#records + 1] = redis.call('ZRANGEBYSCORE', owned, position, position)[1]
 end
 return records
@@ -103,7 +108,10 @@ return records
 TRIM = """
 local entries = redis.call('XRANGE', KEYS[1], '-', ARGV[1])
 for _, entry in ipairs(entries) do
-    local record = redis.call('ZPOPMIN', KEYS[1] .. ':of:' .. entry[2][2])[1]
+    local position = entry[1]:sub(1, -3)
+    local owner = redis.call('HGET', KEYS[1] .. ':owners', position) or entry[2][2]
+    local record = redis.call('ZPOPMIN', KEYS[1] .. ':of:' .. owner)[1]
+    redis.call('HDEL', KEYS[1] .. ':owners', position)
     redis.call('XDEL', KEYS[1], entry[1])
     if record then redis.call('HINCRBY', KEYS[1] .. ':state', 'size', 16 - #record) end
 end

@@ -33,14 +33,14 @@ async def items_of(histories, user):
 
 async def test_erasing_leaves_no_id_no_plain_hash_and_nothing_that_expires(place):
     histories = place.open(journal_days=1, history_days=1)
-    for user in ("private-user", "private-guest"):
+    for user in ("other", "private-user", "private-guest"):
         await histories.add([event(user, event_id=f"id-of-{user}")])
     await histories.merge("private-guest", "private-user")
     traces = ["private", plain_hash("private-user"), plain_hash("private-guest")]
     assert all(trace.encode() in place.raw_bytes() for trace in traces)
     assert await histories.erase("private-user") == 2
     assert not any(trace.encode() in place.raw_bytes() for trace in traces)
-    assert [expires for *_, expires in place.contents()] == [False] * 3
+    assert [expires for key, _, expires in place.contents() if "user:" not in key] == [False] * 3
     erased = await read_erasures(place.opened[0])
     assert erased.get(user_hash("private-guest")) == pytest.approx(time.time(), abs=60)
     assert erased.get(user_hash("other")) is None
