@@ -12,8 +12,9 @@ from segue_service.stores import opened_store
 from segue_service.stores.availability import read_unavailable
 from segue_service.stores.default_folder import existing_state_dir
 from segue_service.stores.erasures import Erasures, last_erasure, without_erased
+from segue_service.stores.errors import StoreError, UnusableStoreError
 from segue_service.stores.sqlite import FILE
-from segue_service.stores.store import Result, Store, StoreError, UnusableStoreError
+from segue_service.stores.store import Result, Store
 
 
 class StoreClient:

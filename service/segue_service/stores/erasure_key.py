@@ -11,7 +11,7 @@ from pathlib import Path
 
 import orjson
 
-from segue_service.stores.store import UnusableStoreError
+from segue_service.stores.errors import UnusableStoreError
 
 SEALED_KEY = "erasure-key"
 """Where the store has it, from the first erasure on."""

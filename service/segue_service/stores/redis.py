@@ -20,6 +20,7 @@ from redis.backoff import NoBackoff
 from segue.errors import InputError
 from segue_service.stores import redis_scripts
 from segue_service.stores.erasure_key import Sealer
+from segue_service.stores.errors import StoreError, UnusableStoreError
 from segue_service.stores.store import (
     FORMAT_VERSION,
     GUESTS_PREFIX,
@@ -33,10 +34,8 @@ from segue_service.stores.store import (
     Log,
     LogState,
     Result,
-    StoreError,
     StoreSize,
     Swept,
-    UnusableStoreError,
     Writes,
 )
 

@@ -15,12 +15,10 @@ the table `records`, and a table for each log.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
-from segue.errors import SegueError
-
-if TYPE_CHECKING:
-    from segue_service.stores.erasure_key import Sealer
+from segue_service.stores.erasure_key import Sealer
+from segue_service.stores.errors import StoreError as StoreError
 
 FORMAT_VERSION = 1
 """Of the keys and their values. A release that changes either must go on reading this one."""
@@ -35,14 +33,6 @@ HISTORY_PREFIX = "user:"
 GUESTS_PREFIX = "guests:"
 NOT_ERASED = b'"erased":null}'
 """Ends each history, except one in which Segue 0.1 or 0.2 has marked an erasure."""
-
-
-class StoreError(SegueError):
-    """The store is down, hung, full or of a newer format."""
-
-
-class UnusableStoreError(StoreError):
-    """The store or its flags are set up wrongly, so waiting won't help."""
 
 
 class Log(StrEnum):
@@ -139,7 +129,7 @@ Change = Callable[[list[bytes | None]], tuple[Writes, Result]]
 
 
 class Store(Protocol):
-    sealer: "Sealer"
+    sealer: Sealer
 
     async def read(self, keys: Sequence[str]) -> list[bytes | None]: ...
 

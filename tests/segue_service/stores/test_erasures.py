@@ -11,7 +11,8 @@ from segue.readers.events import read_log
 from segue.readers.options import ReadOptions
 from segue_service.stores.client import StoreClient, check_store
 from segue_service.stores.erasures import last_erasure, read_erasures, without_erased
-from segue_service.stores.store import Log, Record, UnusableStoreError, Writes
+from segue_service.stores.errors import UnusableStoreError
+from segue_service.stores.store import Log, Record, Writes
 from segue_service.stores.stored_history import user_hash
 
 pytestmark = pytest.mark.anyio

@@ -6,8 +6,8 @@ from redis import ResponseError
 from segue_service.settings import StoreSettings
 from segue_service.stores import opened_store
 from segue_service.stores.client import check_store
+from segue_service.stores.errors import UnusableStoreError
 from segue_service.stores.histories import Histories
-from segue_service.stores.store import UnusableStoreError
 from servers import free_port, running_redis
 
 pytestmark = pytest.mark.anyio

@@ -2,7 +2,7 @@
 
 import pytest
 
-from segue_service.stores.store import UnusableStoreError
+from segue_service.stores.errors import UnusableStoreError
 from servers import eventually, in_process, running_redis
 
 
