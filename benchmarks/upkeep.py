@@ -1,10 +1,16 @@
 """What keeping a bundle current costs and gives: refreshing items in, and a warm start.
 
 `cold` keeps 5% of the items out of training, and then refreshes them in. `warm` trains without
-the log's last month, and then on all of it, from that version and from the start.
+the log's last month, and then on all of it, from that version and from the start. `days` trains on
+an order log without its last three days, serves, and lives through those days as the manual tells.
+
+    python benchmarks/upkeep.py days DATA/online-retail WORK --models isdsrec --max-minutes 1
+
+Flags that this script doesn't know go to `segue train`.
 """
 
 import argparse
+import sys
 import time
 from pathlib import Path
 
@@ -13,6 +19,10 @@ import polars as pl
 from accuracy import segue
 
 from segue import Recommender
+from segue.readers.events import read_log
+
+sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
+from shop_days import live_through
 
 MONTH = 30 * 86_400
 MOST_USERS = 3_000
@@ -82,15 +92,33 @@ def warm(events, items, work, flags):
         print(f"{name}, NDCG@10 on {evaluation['events']:,} events: {figures}")
 
 
+def days(orders, work, flags):
+    log = read_log(orders).without_guests()
+    users = np.arange(len(log.user_ids)).repeat(np.diff(log.offsets))
+    columns = log.user_ids.gather(users), log.item_ids.gather(log.items), log.times
+    events = pl.DataFrame(dict(zip(("user_id", "item_id", "timestamp"), columns, strict=True)))
+    items = log.titles.frame.select("item_id", title=log.titles.title_column)
+    report, checks = live_through(events, items, 3, work, flags)
+    for number, day in enumerate(report, 1):
+        print(f"day {number}: {day}")
+    for name, holds in checks.items():
+        print("yes" if holds else "NO ", name)
+    return all(checks.values())
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("what", choices=["cold", "warm"])
+    parser.add_argument("what", choices=["cold", "warm", "days"])
     parser.add_argument(
-        "data", type=Path, help="a folder with interactions.csv.gz and items.csv.gz"
+        "data",
+        type=Path,
+        help="a folder with interactions.csv.gz and items.csv.gz, or orders.csv.gz",
     )
     parser.add_argument("work", type=Path, help="a folder to make, for the bundles")
     options, flags = parser.parse_known_args()
     options.work.mkdir(parents=True)
+    if options.what == "days":
+        sys.exit(not days(options.data / "orders.csv.gz", options.work.resolve(), flags))
     events = pl.read_csv(options.data / "interactions.csv.gz", infer_schema=False)
     run = cold if options.what == "cold" else warm
     run(events, options.data / "items.csv.gz", options.work, flags)

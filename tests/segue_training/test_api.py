@@ -10,6 +10,7 @@ from data_servers import PASSWORD, in_database, running_postgres
 from segue import Recommender
 from segue.errors import InputError
 from segue_training import train
+from servers import in_process
 from tiny import ring_log
 
 pytestmark = pytest.mark.usefixtures("without_onnx")
@@ -58,6 +59,16 @@ def test_a_file_a_frame_and_a_table_give_the_same_answers(tmp_path, caplog):
     written = b"".join(path.read_bytes() for path in (tmp_path / "table").rglob("*.json"))
     assert b"event_meanings" in written
     assert PASSWORD[:4] not in written.decode() + caplog.text
+
+
+def test_train_leaves_out_the_users_whom_the_store_has_erased(bundle, tmp_path):
+    (config := tmp_path / "small.toml").write_text(SMALL)
+    log, state = ring_log(tmp_path / "log.csv", users=60), tmp_path / "state"
+    with in_process(bundle, state_dir=state) as app:
+        assert app.http.delete("/users/u7/history").is_success
+    flags = {"models": "isdsrec", "config": config, "holdout": "sample"}
+    trained = train(log, out=tmp_path / "out", state_dir=state, **flags)
+    assert (trained.outcome.version.manifest.data.users, trained.report.events) == (59, 59 * 6)
 
 
 @pytest.mark.parametrize(

@@ -105,6 +105,20 @@ class CutOff(Notes):
             raise KeyboardInterrupt
 
 
+def test_a_run_cut_off_while_it_learns_the_held_out_period_resumes_to_the_same_files(tmp_path):
+    log, out = ring_log(tmp_path / "log.csv", users=120), tmp_path / "out"
+    settings = ALONE | {"holdout": "visits", "validation_cases": 30, "isdsrec": {"epochs": 4}}
+    unbroken = train_tiny(log, tmp_path / "unbroken", **settings).version.manifest
+    with pytest.raises(KeyboardInterrupt):
+        train_tiny(log, out, reporter=CutOff("isdsrec: epoch 1 of at most 2"), **settings)
+    assert Bundle(out).current() is None
+    notes = Notes()
+    resumed = train_tiny(log, out, reporter=notes, options=Options(resume=True), **settings)
+    epochs = [note.split(",")[0] for note in notes.notes if ": epoch" in note]
+    assert epochs == ["isdsrec: epoch 2 of at most 2"]
+    assert resumed.version.manifest.files == unbroken.files
+
+
 @pytest.mark.slow
 def test_resume_keeps_finished_stages_and_ends_as_an_unbroken_run_does(tmp_path):
     log, out, resume = (

@@ -230,9 +230,7 @@ def _write_semantic_table(
         return None
     if components := settings.text.components:
         reduction = semantic.Reduction.load(run.warm) if run.warm else None
-        reduction = reduction or semantic.Reduction.fit(
-            vectors[:trained], components, settings.text.whitening
-        )
+        reduction = reduction or semantic.Reduction.fit(vectors[:trained], components)
         reduction.save(draft)
         vectors = reduction(vectors)
     draft.save(SEMANTIC, vectors.astype(settings.side_table_type(len(texts)), copy=False))
@@ -246,7 +244,7 @@ def _train_models(
     draft.save_catalog(data.catalog.frame)
     draft.save(RETIRED, np.zeros(0, np.int64))
     if run.warm:
-        data = warm_start.favour_new_events(data, data.log, run.warm, settings.warm_start)
+        data = warm_start.favour_new_events(data, data.log, run.warm)
         settings = warm_start.shorten(settings)
     models = models_to_train(settings)
     shares = [TRAINERS[name].time_share for name in models]

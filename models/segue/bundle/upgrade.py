@@ -12,12 +12,14 @@ from typing import Any
 Fields = dict[str, Any]
 
 RETIRED_SETTINGS = {
-    "isdsrec": "init_std beta_start beta_cap",
+    "isdsrec": "init_std beta_start beta_cap max_gradient_norm",
     "epic.sids": "codes effort batch_size optimiser learning_rate schedule warm_up weight_decay "
     "max_gradient_norm keep patience",
-    "epic.backbone": "dropout history_weight",
+    "epic.backbone": "dropout history_weight max_gradient_norm",
     "epic.adapter": "gate_dim temperature history_temperature clip item_weight kernel_weight "
-    "kernel_temperature",
+    "kernel_temperature max_gradient_norm",
+    "text": "whitening",
+    "warm_start": "learning_rate old_events",
 }
 """For each section of the training settings, the names that have since become constants."""
 

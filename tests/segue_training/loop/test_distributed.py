@@ -28,7 +28,7 @@ TORCHRUN = [
 ]
 NOTHING_RANDOM = IsdsrecSettings(
     form="causal", dim=8, heads=2, feed_forward=8, max_length=6, batch_size=48, dropout=0,
-    input_dropout=0, detail_dropout=0, training_noise=False, max_gradient_norm=1e9,
+    input_dropout=0, detail_dropout=0, training_noise=False,
 )  # fmt: skip
 SMALL = """
 encoder = "none"

@@ -8,6 +8,7 @@ from segue.bundle.opening import Bundle
 from segue.bundle.publishing import publishing
 from segue.errors import InputError
 from segue_training.pipeline import Options
+from segue_training.trainers import warm_start
 from tiny import Notes, ring_log, train_tiny
 
 pytestmark = pytest.mark.usefixtures("without_onnx")
@@ -55,14 +56,13 @@ def test_a_clearly_worse_version_is_written_but_does_not_go_live(tmp_path, live)
     assert notes.warnings == []
 
 
-@pytest.mark.parametrize("holdout", ["sample", "visits"])
-@pytest.mark.slow
+@pytest.mark.parametrize("holdout", [pytest.param("sample", marks=pytest.mark.slow), "visits"])
 def test_the_gate_compares_two_trainings_on_one_log_despite_a_date_in_the_future(tmp_path, holdout):
     log, out = ring_log(tmp_path / "log.csv", users=250), tmp_path / "out"
-    log.write_text(log.read_text() + "u0,i1,1790000000\n")
+    log.write_text(log.read_text() + f"u0,i1,{1_700_000_000 + 18 * 86_400}\n")
     settings = ALONE | {"holdout": holdout}
     live = train_tiny(log, out, **settings).version
-    assert live.manifest.known_until < 1_701_000_000
+    assert live.manifest.known_until < 1_700_100_000
     notes = Notes()
     assert train_tiny(log, out, reporter=notes, isdsrec={"epochs": 1}, **settings).live
     assert notes.warnings == []
@@ -81,7 +81,6 @@ def test_with_no_event_that_is_new_to_the_live_version_only_the_catalog_is_check
     )
 
 
-@pytest.mark.slow
 def test_a_rollback_holds_through_retraining(tmp_path, live):
     log, out = tmp_path / "old.csv", tmp_path / "out"
     train_tiny(log, out, isdsrec={"epochs": 1}, **ALONE)
@@ -93,10 +92,10 @@ def test_a_rollback_holds_through_retraining(tmp_path, live):
     assert Bundle(out).current() == live.manifest.version
 
 
-@pytest.mark.slow
-def test_a_warm_start_keeps_what_was_learned_and_holds_out_only_newer_events(tmp_path):
+def test_a_warm_start_keeps_what_was_learned_and_holds_out_only_newer_events(tmp_path, monkeypatch):
+    monkeypatch.setattr(warm_start, "LEARNING_RATE_SHARE", 1e-9)
     out = tmp_path / "out"
-    old = train_tiny(ring_log(tmp_path / "old.csv"), out).version
+    old = train_tiny(ring_log(tmp_path / "old.csv"), out, blend={"enabled": False}).version
     # New items sort among the old ones, so every row moves. With no learning, only a right
     # mapping of the rows keeps the pattern.
     log = joined(tmp_path, users=40)
@@ -104,7 +103,9 @@ def test_a_warm_start_keeps_what_was_learned_and_holds_out_only_newer_events(tmp
         item_id="a" + pl.col("item_id")
     )
     pl.concat([pl.read_csv(log), extra]).write_csv(log)
-    new = train_tiny(log, out, options=WARM, warm_start={"learning_rate": 1e-9}).version
+    new = train_tiny(
+        log, out, options=WARM, blend={"enabled": False}, warm_start={"effort": 0.1}
+    ).version
     assert new.manifest.holdout.after == old.manifest.data.last_timestamp
     assert 0 < new.manifest.validation_events <= 40
     assert min(new.manifest.validation[name]["ndcg@10"] for name in ("isdsrec", "epic")) > 0.7

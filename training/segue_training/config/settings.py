@@ -24,7 +24,6 @@ class FitSettings(FrozenModel):
     schedule: Literal["one_cycle", "constant"] = Field("one_cycle", description="Its course.")
     warm_up: float = Field(0.1, ge=0, lt=1, description="The share of a cycle spent rising.")
     weight_decay: float = Field(0.05, ge=0, description="Weight decay on matrices and embeddings.")
-    max_gradient_norm: float = Field(5, gt=0, description="Gradients are clipped to this norm.")
     keep: Literal["best", "last"] = Field("best", description="The epoch whose weights are kept.")
     patience: int = Field(5, ge=1, description="Stop after this many validations with no gain.")
 
@@ -125,20 +124,13 @@ class EpicSettings(FrozenModel):
 
 
 class WarmSettings(FrozenModel):
-    """New events need about as many passes as from the start, so the saving is on old ones."""
-
     effort: float = Field(0.5, gt=0, description="Scales every stage's epochs.")
-    learning_rate: float = Field(0.5, gt=0, description="Scales every stage's learning rate.")
-    old_events: float = Field(
-        0.15, gt=0, le=1, description="The share of the older examples that each epoch reads."
-    )
 
 
 class TextSettings(FrozenModel):
     components: int | None = Field(
         192, ge=1, description="Principal components of the text vectors. Unset: keep them raw."
     )
-    whitening: float = Field(0.5, ge=0, le=1, description="0 keeps each one's scale; 1 evens them.")
 
 
 class Settings(FrozenModel):

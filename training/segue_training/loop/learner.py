@@ -12,6 +12,7 @@ from segue_training.config.settings import FitSettings
 from segue_training.loop.distributed import rank, world_size
 from segue_training.loop.run import release_memory
 
+MAX_GRADIENT_NORM = 5
 RELEASE_EVERY = 48
 """Steps between two returns of freed memory to the system."""
 
@@ -35,7 +36,7 @@ class Learner:
     def __init__(
         self, module: nn.Module, losses: Losses, settings: FitSettings, mixed_precision: bool
     ) -> None:
-        self._module, self._losses, self._settings = module, losses, settings
+        self._module, self._losses = module, losses
         self._mixed_precision = mixed_precision
         self.optimisers = _optimisers(module, settings)
         self._next_loss = _NextLoss(module)
@@ -69,7 +70,7 @@ class Learner:
         assert self._loss is not None
         self._loss.backward()
         dense = [p for group in self.optimisers[0].param_groups for p in group["params"]]
-        nn.utils.clip_grad_norm_(dense, self._settings.max_gradient_norm, foreach=True)
+        nn.utils.clip_grad_norm_(dense, MAX_GRADIENT_NORM, foreach=True)
         for optimiser in self.optimisers:
             for group in optimiser.param_groups:
                 group["lr"] = learning_rate

@@ -26,7 +26,8 @@ class Reduction:
     matrix: Floats
 
     @classmethod
-    def fit(cls, vectors: Floats, components: int, whitening: float) -> Self:
+    def fit(cls, vectors: Floats, components: int, whitening: float = 0.5) -> Self:
+        """A `whitening` of 0 keeps each component's scale, and 1 evens them."""
         sample = vectors[:: len(vectors) // MOST_FITTED + 1]
         sample = sample[sample.any(axis=1)].astype(np.float64)
         mean = sample.sum(axis=0) / max(1, len(sample))

@@ -15,12 +15,15 @@ from segue.data.visits import DAY
 from segue.errors import InputError
 from segue.scorers.epic.config import AdapterConfig, BackboneConfig
 from segue.scorers.isdsrec.config import IsdsrecConfig
-from segue_training.config.settings import FitSettings, Settings, WarmSettings, narrow
+from segue_training.config.settings import FitSettings, Settings, narrow
 from segue_training.data import splits
 from segue_training.data.dataset import Dataset
 
 Stage = TypeVar("Stage", bound=FitSettings)
 
+LEARNING_RATE_SHARE = 0.5
+OLD_EVENTS_SHARE = 0.15
+"""New events need about as many passes as from the start, so the saving is on old ones."""
 FORGET_AFTER_SECONDS = 7 * DAY
 FEWEST_VISITS = 100
 """In the validation period, and in the test period."""
@@ -69,17 +72,20 @@ def last_known_time(live: Version, log: EventLog) -> float:
 
 
 def shorten(settings: Settings) -> Settings:
-    warm, epic = settings.warm_start, settings.epic
-    stages = {name: _shorter(getattr(epic, name), warm) for name in ("backbone", "adapter")}
-    changes = {"isdsrec": _shorter(settings.isdsrec, warm), "epic": epic.model_copy(update=stages)}
+    effort, epic = settings.warm_start.effort, settings.epic
+    stages = {name: _shorter(getattr(epic, name), effort) for name in ("backbone", "adapter")}
+    changes = {
+        "isdsrec": _shorter(settings.isdsrec, effort),
+        "epic": epic.model_copy(update=stages),
+    }
     return settings.model_copy(update=changes)
 
 
-def favour_new_events(data: Dataset, log: EventLog, live: Version, warm: WarmSettings) -> Dataset:
+def favour_new_events(data: Dataset, log: EventLog, live: Version) -> Dataset:
     """Each epoch has all that is new, and enough of the old not to forget it."""
     times = data.examples.timeline.events.times[data.examples.positions]
     is_new = times > last_known_time(live, log)
-    return replace(data, weights=data.weights * np.where(is_new, 1, warm.old_events))
+    return replace(data, weights=data.weights * np.where(is_new, 1, OLD_EVENTS_SHARE))
 
 
 def old_rows(data: Dataset, live: Version) -> Ints:
@@ -92,11 +98,11 @@ def take_rows(table: torch.Tensor, rows: Ints, otherwise: int) -> torch.Tensor:
     return table[torch.from_numpy(np.where((rows >= 0) & (rows < len(table)), rows, otherwise))]
 
 
-def _shorter(stage: Stage, warm: WarmSettings) -> Stage:
+def _shorter(stage: Stage, effort: float) -> Stage:
     changes = {
-        "effort": stage.effort * warm.effort,
-        "epochs": stage.epochs and max(1, round(stage.epochs * warm.effort)),
-        "learning_rate": stage.learning_rate * warm.learning_rate,
+        "effort": stage.effort * effort,
+        "epochs": stage.epochs and max(1, round(stage.epochs * effort)),
+        "learning_rate": stage.learning_rate * LEARNING_RATE_SHARE,
     }
     return stage.model_copy(update=changes)
 
