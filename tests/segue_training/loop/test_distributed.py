@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -48,6 +49,7 @@ def importable_and_on_loopback(monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
 
 
+@patch("segue_training.loop.learner.MAX_GRADIENT_NORM", 1e9)  # Clipping would hide a wrong scale.
 def first_gradient(log):
     """Of the first batch, from however many processes there are. Adam's first moment holds it."""
     data = build_dataset(read_log(log), None, Holdout(kind="sample", seed=0))
