@@ -96,7 +96,7 @@ class FeedReader:
             self.position, self._is_at_entry = positions[-1], True
         self._known = state
         last = state.last if state else 0
-        self.is_caught_up = self.position >= min(last, through)
+        self.is_caught_up = self.position >= (through if is_behind else min(last, through))
         self.seconds_behind = max(0, last - self.position) / MICROSECONDS
         is_events = [not lines.startswith(_EDIT) for lines in data]
         if all(is_events):
