@@ -8,7 +8,7 @@ import polars as pl
 from segue.data.context import context_value
 from segue.data.event_log import EventLog, ItemTable
 from segue.data.event_types import EventMeanings, event_type_name
-from segue.data.read_report import Report
+from segue.data.read_report import Report, whole_if_possible
 from segue.errors import InputError
 from segue.readers.cells.ids import Coded, read_ids
 from segue.readers.cells.times import check_time_options
@@ -16,9 +16,9 @@ from segue.readers.formats.header import WantedColumns
 from segue.readers.items import possible_ids, read_item_file, read_items
 from segue.readers.options import DEFAULTS, ReadOptions
 from segue.readers.rows.columns import choose_log_columns
-from segue.readers.rows.interest import drop_unusable
+from segue.readers.rows.interest import ReadCells, drop_unusable
 from segue.readers.rows.joining import COLUMN_OPTIONS, ParsedLog, join_logs, options_for
-from segue.readers.rows.parsed import ParsedRows, tie_breaks
+from segue.readers.rows.parsed import EVENT, duplicates, in_order, tied_rows, to_log
 from segue.readers.rows.time_column import choose_time
 from segue.readers.rows.titles import titles_in_log
 from segue.readers.rows.users import read_users
@@ -55,7 +55,7 @@ def read_log(
     logs = [_parse(table, options_for(table, tables, options), known_items) for table in tables]
     del tables
     name, rows, titles, report = logs[0] if len(logs) == 1 else join_logs(logs)
-    log = replace(rows.to_log(), titles=titles, report=report).recounted()
+    log = replace(to_log(rows), titles=titles, report=report).recounted()
     report = log.report
     if not report.events:
         reasons = "".join(
@@ -103,23 +103,30 @@ def _parse(table: RawTable, options: ReadOptions, known_items: pl.Series | None)
     users, guest_ids = read_users(columns, seconds, options.guest_ids, warnings)
     items = read_ids(table, chosen["item"], warnings)
     types = _read_types(table, chosen["type"]) if "type" in chosen else None
-    stances, context = np.zeros(len(table.frame), np.int8), _read_context(table, options)
-    parsed = ParsedRows(users, items, types, seconds, stances, guest_ids, context)
-
-    drops, scale = drop_unusable(columns, parsed, options, warnings)
-    rows = parsed.in_order(np.flatnonzero(drops.kept | (stances < 0)), tie_breaks(columns))
-    tied, groups = parsed.ties(rows[drops.kept[rows]])
+    stances = np.zeros(len(table.frame), np.int8)
+    cells = ReadCells(users, items, types, seconds, stances)
+    drops, scale = drop_unusable(columns, cells, options, warnings)
+    rows = pl.select(
+        user_id=users.cells(),
+        item_id=items.cells(),
+        timestamp=times and times.seconds,
+        event_type=types and types.cells(),
+        is_guest=users.where(users.values.is_in(guest_ids.implode())),
+        stance=stances,
+        context=_read_context(table, options),
+    ).with_row_index("row")
+    ordered = in_order(rows.filter(drops.kept | (stances < 0)), columns)
+    tied = tied_rows(ordered.filter(pl.col("stance") >= 0))
     drops.drop(
         "duplicate",
-        parsed.duplicates(tied, groups, columns),
+        rows["row"].is_in(duplicates(tied, columns).implode()),
         "they repeat another row's user, item, time and type. If they are separate events, "
         "pass --time-column with a finer time.",
     )
     warnings += [*drops.warnings(), *about_columns(columns, times, options)]
-    warnings += about_ties(columns, tied, groups, len(rows))
-
-    events = np.flatnonzero(drops.kept)
-    titles = titles_in_log(columns, options.title_column, items.take(events), events)
+    warnings += about_ties(columns, tied, len(ordered))
+    titles = titles_in_log(columns, options.title_column, rows["row", "item_id"].filter(drops.kept))
+    sample = rows.select(EVENT)[np.flatnonzero(drops.kept)[:SAMPLE_ROWS]].to_dicts()
     if titles and titles.title_column:
         columns.take("title", titles.title_column, "used when there is no item file")
     meanings = EventMeanings.from_options(dict(options))
@@ -134,17 +141,18 @@ def _parse(table: RawTable, options: ReadOptions, known_items: pl.Series | None)
         event_meanings={name: meanings.of(name).value for name in types.values if name}
         if types
         else {},
-        sample=parsed.sample(events[:SAMPLE_ROWS]),
+        sample=[
+            row | {"timestamp": times and whole_if_possible(row["timestamp"])} for row in sample
+        ],
         rating_scale=scale,
         notes=tuple(dict.fromkeys(note for part in table.parts for note in part.notes)),
         warnings=tuple(warnings),
     )
-    return ParsedLog(
-        table.name, parsed.take(rows[(drops.kept | (stances < 0))[rows]]), titles, report
-    )
+    usable = (drops.kept | (stances < 0))[ordered["row"].to_numpy()]
+    return ParsedLog(table.name, ordered.filter(usable), titles, report)
 
 
-def _read_context(table: RawTable, options: ReadOptions) -> pl.DataFrame | None:
+def _read_context(table: RawTable, options: ReadOptions) -> pl.Series | None:
     context = {}
     for name in options.context_columns:
         is_needed = not options.context_is_optional
@@ -155,7 +163,7 @@ def _read_context(table: RawTable, options: ReadOptions) -> pl.DataFrame | None:
             context[name] = values.gather(coded.codes)
         else:
             context[name] = pl.Series(dtype=pl.Categorical).clear(len(table.frame))
-    return pl.DataFrame(context) if context else None
+    return pl.DataFrame(context).to_struct() if context else None
 
 
 def _read_types(table: RawTable, column: str) -> Coded:

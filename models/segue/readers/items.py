@@ -67,7 +67,7 @@ def read_items(
     others = table.frame.drop(LINE, FAULT, *([] if column == title else [column]))
     others = others.drop(name for name in others.columns if _is_saved_index(table, name))
     others.columns = unique_names(["item_id", *others.columns])[1:]
-    frame = pl.DataFrame([ids.cells().alias("item_id"), *others]).filter(drops.kept)
+    frame = pl.DataFrame([ids.cells().cast(str).alias("item_id"), *others]).filter(drops.kept)
     if frame["item_id"].is_duplicated().any():
         frame = _one_row_each(frame, [] if table.lists else warnings)  # Variants may differ.
     items = item_table(frame, options, title)

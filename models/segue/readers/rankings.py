@@ -27,7 +27,7 @@ def read_rankings(source: Source, options: ReadOptions) -> pl.DataFrame:
         ids = (unguard_formulas(table.text(column)) for column in (user, item))
         table = replace(table, frame=table.frame.with_columns(ids))
     ranks = table.text(rank).str.replace(",", ".").cast(pl.Float64, strict=False)
-    users, items = (read_ids(table, column, []).cells() for column in (user, item))
+    users, items = (read_ids(table, column, []).cells().cast(str) for column in (user, item))
     frame = pl.DataFrame({"user_id": users, "rank": ranks.fill_nan(None), "item_id": items})
     if (row := frame.select(pl.any_horizontal(pl.all().is_null())).to_series().arg_true()).len():
         raise InputError(

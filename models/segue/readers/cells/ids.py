@@ -30,12 +30,15 @@ class Coded:
     @classmethod
     def of(cls, cells: pl.Series) -> Self:
         # Categories of its own are numbered from 0, and cost one pass over the text.
-        coded = cells.cast(pl.Categorical(pl.Categories.random()))
+        coded = (
+            cells if cells.dtype == pl.Enum else cells.cast(pl.Categorical(pl.Categories.random()))
+        )
         distinct = coded.unique().drop_nulls()
         distinct = distinct.gather(distinct.cast(pl.String).arg_sort())
-        positions = np.full(len(distinct) + 1, -1, np.int32)
-        positions[distinct.to_physical().to_numpy()] = np.arange(len(distinct))
-        codes = positions[coded.to_physical().fill_null(len(distinct)).to_numpy()]
+        numbers = distinct.to_physical().to_numpy()
+        positions = np.full(int(numbers.max(initial=0)) + 2, -1, np.int32)
+        positions[numbers] = np.arange(len(distinct))
+        codes = positions[coded.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()]
         return cls(distinct.cast(pl.String), codes)
 
     def respelled(self, values: pl.Series) -> "Coded":
@@ -51,14 +54,9 @@ class Coded:
         """The rows whose value is chosen."""
         return np.append(chosen.to_numpy(), False)[self.codes]
 
-    def take(self, rows: Ints) -> "Coded":
-        """These rows, which all have a value, with only the values that they use."""
-        codes = self.codes[rows]
-        used = np.bincount(codes, minlength=len(self.values)) > 0
-        return Coded(self.values.filter(used), (used.cumsum(dtype=np.int32) - 1)[codes])
-
     def cells(self) -> pl.Series:
-        return self.values.extend_constant(None, 1).gather(self.codes)
+        """Each row's value, as an Enum, which sorts and compares as its code does."""
+        return self.values.cast(pl.Enum(self.values)).extend_constant(None, 1).gather(self.codes)
 
     @property
     def malformed(self) -> Bools:

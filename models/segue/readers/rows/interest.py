@@ -3,20 +3,23 @@
 import re
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
+from segue.arrays import Array, Floats
 from segue.data.event_types import EventMeanings, Meaning
 from segue.data.ratings import RatingMeanings, Scale, find_scale, highest_low_rating
 from segue.errors import InputError
+from segue.readers.cells.ids import Coded
 from segue.readers.cells.numbers import MISSING, read_numbers, read_ratings
 from segue.readers.cells.times import far_ahead
 from segue.readers.names import key, ranked
 from segue.readers.options import Condition, ReadOptions
 from segue.readers.rows.choosing import ColumnChooser
 from segue.readers.rows.drops import Drops
-from segue.readers.rows.parsed import DISLIKE, LIKE, LOW_RATING, ParsedRows
+from segue.readers.rows.parsed import DISLIKE, LIKE, LOW_RATING
 from segue.readers.sources.table import RawTable
 from segue.readers.wording import listed, quoted
 
@@ -29,8 +32,18 @@ _UNDONE = (
 _KEEP_ALL = "--keep-all keeps them."
 
 
+class ReadCells(NamedTuple):
+    """One entry for each row of the table, usable or not."""
+
+    users: Coded
+    items: Coded
+    types: Coded | None
+    seconds: Floats | None
+    stances: Array
+
+
 def drop_unusable(
-    columns: ColumnChooser, rows: ParsedRows, options: ReadOptions, warnings: list[str]
+    columns: ColumnChooser, rows: ReadCells, options: ReadOptions, warnings: list[str]
 ) -> tuple[Drops, Scale | None]:
     """Also fills in `rows.stances`, and returns the scale of the log's ratings."""
     table, chosen, types = columns.table, columns.chosen, rows.types
@@ -88,7 +101,7 @@ def _drop_by_outcome(drops: Drops, columns: ColumnChooser, names: list[str]) -> 
 def _drop_by_rating(
     drops: Drops,
     columns: ColumnChooser,
-    rows: ParsedRows,
+    rows: ReadCells,
     options: ReadOptions,
     warnings: list[str],
 ) -> Scale | None:
@@ -123,7 +136,7 @@ def _drop_by_rating(
     return scale
 
 
-def _drop_incomplete(drops: Drops, columns: ColumnChooser, rows: ParsedRows) -> None:
+def _drop_incomplete(drops: Drops, columns: ColumnChooser, rows: ReadCells) -> None:
     table, chosen, types, seconds = columns.table, columns.chosen, rows.types, rows.seconds
     no_user, no_item = rows.users.codes < 0, rows.items.codes < 0
     no_id = f"they have no ID in {quoted(chosen['item'])}"

@@ -5,17 +5,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
 import polars as pl
 
 from segue.data.event_log import ItemTable
 from segue.data.read_report import Report
 from segue.errors import InputError
-from segue.readers.cells.ids import Coded
 from segue.readers.names import ranked
 from segue.readers.options import ReadOptions
 from segue.readers.rows.drops import NOTABLE_SHARE
-from segue.readers.rows.parsed import ParsedRows
+from segue.readers.rows.parsed import EVENT
 from segue.readers.sources.table import RawTable
 from segue.readers.summary import column_list
 
@@ -26,7 +24,7 @@ _EXPORT_COLUMNS = {"user_id", "item_id", "timestamp", "event_type", "request_id"
 
 class ParsedLog(NamedTuple):
     name: str
-    rows: ParsedRows
+    rows: pl.DataFrame
     """The events and the dislikes, in order."""
     titles: ItemTable | None
     report: Report
@@ -62,50 +60,34 @@ def options_for(table: RawTable, tables: Sequence[RawTable], options: ReadOption
 
 def join_logs(logs: Sequence[ParsedLog]) -> ParsedLog:
     """An event that several logs hold counts once."""
-    names, parts = [log.name for log in logs], [log.rows for log in logs]
-    undated = [log.name for log in logs if log.rows.seconds is None]
+    names = [log.name for log in logs]
+    undated = [log.name for log in logs if log.rows["timestamp"].dtype == pl.Null]
     if 0 < len(undated) < len(logs):
         raise InputError(
             f"{undated[0]} has no times, so its events can't be put in order with the other "
             "logs'. Pass --time-column, or leave it out."
         )
-    frame = pl.concat(
-        rows.to_frame(np.arange(len(rows.stances))).with_columns(
-            is_guest=pl.col("user_id").is_in(rows.guest_ids.implode()),
-            stance=rows.stances,
-            context=None if rows.context is None else rows.context.to_struct(),
-            log=number,
-        )
-        for number, rows in enumerate(parts)
-    )
+    as_text = pl.selectors.enum().cast(pl.String)
+    parts = [log.rows.with_columns(as_text, log=number) for number, log in enumerate(logs)]
+    rows = everything = pl.concat(parts, how="vertical_relaxed")
     # One log's session 7 is not another's user 7.
-    user, before = pl.col("user_id"), len(frame)
+    user = pl.col("user_id")
     clashes = pl.col("is_guest") & user.is_in(user.filter(~pl.col("is_guest")).unique().implode())
-    frame = frame.with_columns(user_id=pl.when(clashes).then("session:" + user).otherwise(user))
-    has_types = [rows.types is not None for rows in parts]
+    rows = rows.with_columns(user_id=pl.when(clashes).then("session:" + user).otherwise(user))
+    has_types = [part["event_type"].dtype != pl.Null for part in parts]
     if not undated:
-        same = ["user_id", "item_id", "timestamp", *(["event_type"] if all(has_types) else [])]
-        frame = frame.filter(
-            (pl.col("log") == pl.col("log").min().over(same)) | (pl.col("stance") < 0)
-        )
-    rows = ParsedRows(
-        Coded.of(frame["user_id"]),
-        Coded.of(frame["item_id"]),
-        Coded.of(frame["event_type"].fill_null("")) if any(has_types) else None,
-        None if undated else frame["timestamp"].to_numpy(),
-        frame["stance"].to_numpy(),
-        frame.filter("is_guest")["user_id"].unique(),
-        None if parts[0].context is None else frame["context"].struct.unnest(),
-    )
-    report = _joined_report([log.report for log in logs], names, before - len(frame))
+        is_first = pl.col("log") == pl.col("log").min().over(EVENT if all(has_types) else EVENT[:3])
+        rows = rows.filter(is_first | (pl.col("stance") < 0)).sort("timestamp", maintain_order=True)
+    rows = rows.with_columns(pl.col("event_type").fill_null("")) if any(has_types) else rows
+    report = _joined_report([log.report for log in logs], names, len(everything) - len(rows))
     strangers = [
-        f"{log.name} shares no item with {names[0]}. Check --item-column."
-        for log in logs[1:]
-        if len(log.rows.stances) and set(log.rows.items.values).isdisjoint(parts[0].items.values)
+        f"{name} shares no item with {names[0]}. Check --item-column."
+        for name, part in zip(names[1:], parts[1:], strict=True)
+        if len(part) and not part["item_id"].is_in(parts[0]["item_id"].implode()).any()
     ]
     return ParsedLog(
         " and ".join(names),
-        rows.take(rows.in_order(np.arange(len(frame)))),
+        rows.sort("user_id", maintain_order=True),
         next((log.titles for log in logs if log.titles), None),
         replace(report, warnings=(*report.warnings, *strangers)),
     )

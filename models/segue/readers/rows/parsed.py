@@ -1,132 +1,83 @@
-"""A log's rows, parsed into users, items, types and times, and put in order."""
+"""A log's rows once parsed, as one frame, and the `EventLog` that they make.
 
-from dataclasses import dataclass, replace
-from typing import Any
+The frame has `user_id`, `item_id`, `timestamp`, `event_type`, `is_guest`, `stance` and `context`.
+A column that the log has nothing for is of type Null.
+"""
 
 import numpy as np
 import polars as pl
 
-from segue.arrays import Array, Bools, Floats, Ints
 from segue.data.event_log import EventLog
 from segue.data.ratings import LOW_RATING_TYPE
-from segue.data.read_report import whole_if_possible
 from segue.readers.cells.ids import Coded
 from segue.readers.cells.numbers import read_numbers
 from segue.readers.rows.choosing import ColumnChooser
 
 LOW_RATING, DISLIKE, LIKE = -2, -1, 1
 """A row's stance towards its item. A purchase is a like, and any other interest is 0."""
+EVENT = ("user_id", "item_id", "timestamp", "event_type")
 
 
-@dataclass(frozen=True)
-class ParsedRows:
-    users: Coded
-    items: Coded
-    types: Coded | None
-    seconds: Floats | None
-    stances: Array
-    guest_ids: pl.Series
-    """The users that stand for one session or one order."""
-    context: pl.DataFrame | None
-
-    def take(self, rows: Ints) -> "ParsedRows":
-        """These rows, which are all usable."""
-        return replace(
-            self,
-            users=self.users.take(rows),
-            items=self.items.take(rows),
-            types=self.types and self.types.take(rows),
-            seconds=None if self.seconds is None else self.seconds[rows],
-            stances=self.stances[rows],
-            context=None if self.context is None else self.context[rows],
-        )
-
-    def in_order(self, rows: Ints, tie_breaks: pl.DataFrame | None = None) -> Ints:
-        """`rows` by user and time, then by the columns of `tie_breaks`, then as they came."""
-        keys = pl.DataFrame({"row": rows, "user": self.users.codes[rows]})
-        if self.seconds is not None:
-            keys = keys.with_columns(time=self.seconds[rows])
-        if tie_breaks is not None:
-            keys = keys.hstack(tie_breaks[rows])
-        return keys.sort(keys.columns[1:], maintain_order=True)["row"].to_numpy()
-
-    def ties(self, rows: Ints) -> tuple[Ints, Ints]:
-        """Of sorted `rows`, those that share a user and time with another, and their groups."""
-        if self.seconds is None:
-            return rows[:0], rows[:0]
-        same = (np.diff(self.users.codes[rows]) == 0) & (np.diff(self.seconds[rows]) == 0)
-        follows = np.append(False, same)
-        tied = follows | np.append(same, False)
-        return rows[tied], (~follows[tied]).cumsum()
-
-    def duplicates(self, tied: Ints, groups: Ints, columns: ColumnChooser) -> Bools:
-        """The tied rows that repeat another's item, type, session, order and sequence too."""
-        keys = pl.Series("key", groups * len(self.items.values) + self.items.codes[tied])
-        if self.types:
-            keys = keys * len(self.types.values) + self.types.codes[tied]
-        equal = pl.DataFrame({"row": tied, "key": keys}).filter(keys.is_duplicated())
-        roles = [role for role in ("session", "order", "sequence") if role in columns.chosen]
-        details = {role: columns.table.frame[columns.chosen[role]][equal["row"]] for role in roles}
-        repeats = equal.with_columns(**details).filter(
-            ~pl.struct("key", *roles).is_first_distinct()
-        )
-        return np.bincount(repeats["row"].to_numpy(), minlength=len(self.stances)) > 0
-
-    def to_log(self) -> EventLog:
-        """The log of these sorted, usable rows."""
-        has_dislikes = (self.stances < 0).any()
-        events = self.take(np.flatnonzero(self.stances >= 0)) if has_dislikes else self
-        return EventLog(
-            user_ids=events.users.values.alias("user_id"),
-            item_ids=events.items.values.alias("item_id"),
-            offsets=np.append(0, np.bincount(events.users.codes).cumsum()),
-            items=events.items.codes,
-            times=events.seconds,
-            types=events.types.codes if events.types else None,
-            type_names=tuple(events.types.values) if events.types else (),
-            guests=events.users.values.is_in(self.guest_ids.implode()).to_numpy(),
-            dislikes=self._standing_dislikes() if has_dislikes else None,
-            context=events.context,
-        )
-
-    def _standing_dislikes(self) -> pl.DataFrame:
-        """The dislikes that no later purchase or like of the item undid."""
-        rows = np.flatnonzero(self.stances)
-        stance = pl.lit(pl.Series(self.stances[rows]))
-        frame = self.to_frame(rows).with_columns(
-            event_type=pl.when(stance == LOW_RATING)
-            .then(pl.lit(LOW_RATING_TYPE))
-            .otherwise("event_type"),
-            when=rows if self.seconds is None else self.seconds[rows],
-            stance=stance,
-        )
-        last_like = pl.when(stance=LIKE).then("when").max().over("user_id", "item_id")
-        standing = frame.filter(pl.col("stance") < 0, (pl.col("when") >= last_like).fill_null(True))
-        return standing.drop("when", "stance").unique(maintain_order=True)
-
-    def to_frame(self, rows: Ints) -> pl.DataFrame:
-        return pl.DataFrame({"user_id": self.users.values[self.users.codes[rows]]}).with_columns(
-            item_id=self.items.values[self.items.codes[rows]],
-            timestamp=np.nan if self.seconds is None else self.seconds[rows],
-            event_type=self.types.values[self.types.codes[rows]]
-            if self.types
-            else pl.lit(None, pl.String),
-        )
-
-    def sample(self, rows: Ints) -> list[dict[str, Any]]:
-        return [
-            row
-            | {"timestamp": None if self.seconds is None else whole_if_possible(row["timestamp"])}
-            for row in self.to_frame(rows).to_dicts()
-        ]
-
-
-def tie_breaks(columns: ColumnChooser) -> pl.DataFrame | None:
-    """What orders a user's events at one time: a sequence number, within its session or order."""
+def in_order(rows: pl.DataFrame, columns: ColumnChooser) -> pl.DataFrame:
+    """By user and time, then by any sequence number within its session or order, then by `row`."""
     table, chosen = columns.table, columns.chosen
-    if "sequence" not in chosen or "time" not in chosen:
-        return None
-    keys = pl.DataFrame({"step": read_numbers(table.text(chosen["sequence"]))}).with_row_index()
-    groups = [table.text(chosen[role]) for role in ("session", "order") if role in chosen]
-    first_row = pl.col("index").min()
-    return keys.select(first_row.over(groups[0]) if groups else first_row, "step")
+    keys = [pl.col("user_id"), *([pl.col("timestamp")] if "time" in chosen else [])]
+    if "sequence" in chosen and "time" in chosen:
+        groups = [table.text(chosen[role]) for role in ("session", "order") if role in chosen]
+        keys += [pl.col("row").min().over(group[rows["row"]]) for group in groups[:1]]
+        keys.append(pl.lit(read_numbers(table.text(chosen["sequence"]))[rows["row"]]))
+    return rows.sort(keys, maintain_order=True)
+
+
+def tied_rows(rows: pl.DataFrame) -> pl.DataFrame:
+    """Of sorted rows, those that share a user and a time with another. `tie` numbers the groups."""
+    user, time = pl.col("user_id").to_physical(), pl.col("timestamp").cast(pl.Float64)
+    follows = ((user == user.shift()) & (time == time.shift())).fill_null(False)
+    return rows.with_columns(tie=(~follows).cum_sum()).filter(follows | follows.shift(-1))
+
+
+def duplicates(tied: pl.DataFrame, columns: ColumnChooser) -> pl.Series:
+    """The tied rows that repeat another's item, type, session, order and sequence too."""
+    roles = [role for role in ("session", "order", "sequence") if role in columns.chosen]
+    pairs = tied["tie"].cast(pl.Int64) * 2**31 + tied["item_id"].to_physical()
+    equal = tied.filter(pairs.is_duplicated())  # A quick pass that leaves few rows to compare.
+    details = {role: columns.table.frame[columns.chosen[role]][equal["row"]] for role in roles}
+    same = pl.struct("tie", "item_id", "event_type", *roles)
+    return equal.with_columns(**details).filter(~same.is_first_distinct())["row"]
+
+
+def to_log(rows: pl.DataFrame) -> EventLog:
+    """The log of these sorted, usable rows."""
+    has_dislikes = (rows["stance"] < 0).any()
+    events = rows.filter(pl.col("stance") >= 0) if has_dislikes else rows
+    users, items = Coded.of(events["user_id"]), Coded.of(events["item_id"])
+    has = {name: dtype != pl.Null for name, dtype in rows.schema.items()}
+    types = Coded.of(events["event_type"]) if has["event_type"] else None
+    offsets = np.append(0, np.bincount(users.codes).cumsum())
+    return EventLog(
+        user_ids=users.values,
+        item_ids=items.values,
+        offsets=offsets,
+        items=items.codes,
+        times=events["timestamp"].to_numpy(writable=True) if has["timestamp"] else None,
+        types=types.codes if types else None,
+        type_names=tuple(types.values) if types else (),
+        guests=events["is_guest"][offsets[:-1]].to_numpy(),
+        dislikes=_standing_dislikes(rows) if has_dislikes else None,
+        context=events["context"].struct.unnest() if has["context"] else None,
+    )
+
+
+def _standing_dislikes(rows: pl.DataFrame) -> pl.DataFrame:
+    """The dislikes that no later purchase or like of the item undid."""
+    stance, time = pl.col("stance"), pl.col("timestamp").cast(pl.Float64)
+    when = time.fill_null(pl.col("place"))
+    last_like = pl.when(stance == LIKE).then(when).max().over("user_id", "item_id")
+    rows = rows.filter(stance != 0).with_row_index("place")
+    rows = rows.filter(stance < 0, (when >= last_like).fill_null(True))
+    kind = pl.when(stance == LOW_RATING).then(pl.lit(LOW_RATING_TYPE))
+    return rows.select(
+        pl.col("user_id", "item_id").cast(pl.String),
+        time.fill_null(np.nan),
+        event_type=kind.otherwise(pl.col("event_type").cast(pl.String)),
+    ).unique(maintain_order=True)

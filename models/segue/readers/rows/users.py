@@ -5,7 +5,7 @@ email, a visitor, a device, a session, an order. An identity that appears with e
 is that user. One that appears with none is a history of its own.
 """
 
-from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import polars as pl
@@ -16,7 +16,6 @@ from segue.readers.cells.ids import Coded, read_ids
 from segue.readers.rows.choosing import ColumnChooser
 from segue.readers.rows.columns import FALLBACKS
 from segue.readers.rows.drops import NOTABLE_SHARE
-from segue.readers.sources.table import RawTable
 from segue.readers.wording import counted, listed, quoted
 
 MOST_SHARERS = 5
@@ -43,8 +42,9 @@ def read_users(
     """
     roles = [role for role in FALLBACKS if role in columns.chosen]
 
-    def read(role: str, table: RawTable) -> Coded:
-        column = columns.chosen[role]
+    @cache
+    def read(role: str) -> Coded:
+        table, column = columns.table, columns.chosen[role]
         ids = read_ids(table, column, warnings)
         if [name.casefold() for name in guest_ids] == ["none"]:
             return ids
@@ -61,18 +61,14 @@ def read_users(
         )
         return ids.respelled(ids.values.set(placeholders, None))
 
-    users = read("user", columns.table)
+    users = read("user")
     names, owners, guests = users.values, users.codes, users.values.clear()
     # An identity that a few users share is a last resort, in case a finer one tells them apart.
     steps = [(role, False) for role in roles] + [(role, True) for role in roles]
-    identities: dict[str, Coded] = {}
     for role, is_last_resort in steps:
         if not (missing := owners < 0).any():
             break
-        if role not in identities:
-            table = _orders_of(missing, columns) if role == "order" else columns.table
-            identities[role] = read(role, table)
-        identity = identities[role]
+        identity = read(role)
         sharers, owner = _partners(identity, owners)
         is_new = sharers <= (MOST_SHARERS if is_last_resort else 0)
         is_new &= np.bincount(identity.codes[missing] + 1, minlength=len(is_new) + 1)[1:] > 0
@@ -88,13 +84,6 @@ def read_users(
             guests = pl.concat([guests, new_names])
     everyone = Coded(names, owners)
     return everyone.sorted_as(names) if len(names) > len(users.values) else everyone, guests
-
-
-def _orders_of(rows: Bools, columns: ColumnChooser) -> RawTable:
-    """The table with only these rows' order numbers left in it, as reading the rest is slow."""
-    table, orders = columns.table, pl.col(columns.chosen["order"])
-    needed = orders.is_in(orders.filter(pl.Series(rows)).unique().implode())
-    return replace(table, frame=table.frame.with_columns(pl.when(needed).then(orders)))
 
 
 def _partners(ids: Coded, others: Ints) -> tuple[Ints, Ints]:

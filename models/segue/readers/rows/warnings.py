@@ -5,12 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from segue.arrays import Ints
 from segue.data.event_log import EventLog
 from segue.data.event_types import event_type_key
 from segue.readers.cells.times import Times
 from segue.readers.formats.header import LINE
-from segue.readers.names import ITEM_NAMES_FROM, UNNAMED, has_role, key, rank
+from segue.readers.names import ITEM_NAMES_FROM, UNNAMED, has_role, rank
 from segue.readers.options import TYPE_OPTIONS, ReadOptions
 from segue.readers.rows.choosing import ColumnChooser
 from segue.readers.wording import listed, quoted
@@ -44,16 +43,14 @@ def about_columns(
         yield f"No item IDs were found, so the names in {quoted(chosen['item'])} are the IDs."
 
 
-def about_ties(columns: ColumnChooser, tied: Ints, groups: Ints, events: int) -> Iterator[str]:
-    """`tied` rows share a user and a time with the others of their group."""
-    table, chosen = columns.table, columns.chosen
+def about_ties(columns: ColumnChooser, tied: pl.DataFrame, events: int) -> Iterator[str]:
+    table, chosen, sample = columns.table, columns.chosen, tied.head(TIES_SAMPLE)
     if "sequence" in chosen or len(tied) <= events / 2:
         return
     # The lines of one order, or the items of one record, are meant to share a time.
-    follows = pl.Series(np.diff(groups[:TIES_SAMPLE], prepend=-1) == 0)
-    unexplained = follows
+    unexplained = follows = sample["tie"].diff() == 0
     for name in filter(None, (LINE, chosen.get("order"))):
-        cells = table.frame[name].gather(tied[:TIES_SAMPLE])
+        cells = table.frame[name][sample["row"]]
         unexplained &= (cells != cells.shift()).fill_null(True)
     if unexplained.sum() > follows.sum() / 2:
         yield (
@@ -89,7 +86,3 @@ def about_log(log: EventLog, options: ReadOptions) -> Iterator[str]:
         ]:
             has = f"only {listed(names)}" if names else "no event types"
             yield f"--{option.replace('_', '-')} names {listed(absent)}, but the log has {has}."
-    first: dict[str, str] = {}
-    for name in names:
-        if first.setdefault(key(name), name) != name and key(name):
-            yield f"{quoted(first[key(name)])} and {quoted(name)} were read as two event types."
