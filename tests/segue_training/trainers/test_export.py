@@ -10,7 +10,7 @@ from segue.readers.events import read_log
 from segue.readers.items import read_items
 from segue_training import pipeline
 from segue_training.config.presets import load_settings
-from tiny import Notes
+from tiny import Notes, ring_log
 
 
 def assert_onnx_equals_torch(bundle):
@@ -51,8 +51,7 @@ def test_onnx_gives_a_padded_support_the_gate_that_torch_gives(bundle):
         np.testing.assert_allclose(ours, theirs, atol=2e-3)
 
 
-@pytest.mark.slow
-def test_the_paper_preset_trains_and_serves(shop, encoder, tmp_path):
+def test_the_paper_preset_trains_and_serves(encoder, tmp_path):
     small = {"dim": 16, "epochs": 1, "batch_size": 256}
     settings = load_settings(
         "paper",
@@ -61,16 +60,19 @@ def test_the_paper_preset_trains_and_serves(shop, encoder, tmp_path):
         isdsrec=small | {"feed_forward": 16, "layers": 1},
         epic={
             "validation_cases": 8,
+            "decoder": {"beam": 6},
             "sids": {"epochs": 3},
             "backbone": small | {"layers": 1, "feed_forward": 16, "max_length": 4},
             "adapter": small | {"transition_dim": 8, "recent": 2},
         },
     )
-    log, items = read_log(shop.log), read_items(shop.items)
-    outcome = pipeline.train(log, items, tmp_path, settings, Notes(), pipeline.Options())
-    assert_onnx_equals_torch(tmp_path)
+    log, out = read_log(ring_log(tmp_path / "log.csv", users=40)), tmp_path / "bundle"
+    titles = "".join(f"i{n},tent {'stove ' * n}\n" for n in range(30))
+    (items := tmp_path / "items.csv").write_text(f"item_id,title\n{titles}")
+    outcome = pipeline.train(log, read_items(items), out, settings, Notes(), pipeline.Options())
+    assert_onnx_equals_torch(out)
     assert outcome.version.manifest.models["epic"].config["backbone"]["form"] == "bidirectional"
-    answer = Recommender.load(tmp_path).recommend(["tent-plus"], mode="inline", explain=True)
+    answer = Recommender.load(out).recommend(["i0"], model="epic", mode="inline", explain=True)
     assert len(answer.explanation["steps"]) == 4
 
 
