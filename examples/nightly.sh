@@ -6,6 +6,7 @@
 # A service on the same bundle switches to the new version by itself. If it has --state-dir or
 # --redis-url, set SEGUE_STATE_DIR or SEGUE_REDIS_URL here too: each step then uses that store, and
 # skips its erased users. EXPORT_DIR is where live events gather, by default beside the bundle.
+# To count the day's events sooner, run `segue export` and `segue refresh --log` in between.
 # An item that `segue refresh --replace` retired stays retired until ITEMS lists it again.
 set -euo pipefail
 
@@ -17,7 +18,8 @@ logs=("$1") items=$2 bundle=$3 out=$4
 export_dir=${EXPORT_DIR:-${bundle%/}-export}
 shift 4
 
-# The first run trains from the start. Later ones go on from the live version, which is quicker.
+# The first run trains from the start. Later ones go on from the live version, which is quicker,
+# unless its weights are a week old and must forget a user who has been erased.
 if [[ -f $bundle/current ]]; then
   segue export "$bundle" --out "$export_dir"
   set -- --warm-start "$@"
