@@ -47,7 +47,7 @@ def recall_on_a_real_table(bundle, histories):
     recommender = Recommender.load(bundle)
     queries = [recommender.prepare(Request(history=history)).query for history in histories]
     batch = Batch(queries, len(recommender.catalog))
-    users, _ = recommender.registry.by_name()["isdsrec:one_pass"].encode(batch)
+    users, _ = recommender.registry.of_bundle["isdsrec:one_pass"].encode(batch)
     _, facts = build_ivf(Bundle(bundle).peek().table(TABLE), users)
     print(f"An index on {bundle}: {facts}")
 

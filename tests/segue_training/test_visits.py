@@ -131,7 +131,7 @@ def test_train_and_evaluate_give_a_verdict_for_each_question_on_events_not_learn
     assert evaluation["version"] == served.manifest.version
     for verdicts in (evaluation["questions"], served.manifest.verdicts):
         assert list(verdicts) == ["next_visit", "basket", "next_event"]
-        assert verdicts["basket"]["best_rule"] in ("together", "followers")
+        assert verdicts["basket"]["best_rule"] in ("together", "followers", "followers:live")
         basket = verdicts["basket"]["ndcg@10"]
         assert basket["blend"] > 0.9 * basket["together"] > 2 * basket["repeats"]
         assert verdicts["basket"]["verdict"].startswith("Rest of the basket: blend ")

@@ -116,6 +116,10 @@ class Manifest(FrozenModel):
     """Each file's SHA-256, by its path within the version."""
 
     @property
+    def context_columns(self) -> tuple[str, ...]:
+        return tuple(self.reading.get("context_columns", ()))
+
+    @property
     def trained_until(self) -> float | None:
         """The networks have learned no event after this time. None for a log without times."""
         if self.holdout.cuts and not self.holdout.learned:

@@ -27,6 +27,8 @@ SEMANTIC = "semantic"
 """[catalog, width]: unit text vectors. The width is 0 in a bundle trained on IDs alone."""
 RETIRED = "retired"
 """The items that are understood in histories, but never returned."""
+RETIRED_IDS = "retired_ids.json"
+"""The IDs that stay retired until an item file lists them, also once they leave the catalog."""
 MEASURED = "measured"
 """A subfolder with a whole version of its own, which only evaluation reads. See `measured`."""
 REMEDY = "Copy the bundle again, run `segue rollback`, or train a new version."
@@ -73,8 +75,16 @@ class Version:
         return table
 
     def catalog(self) -> Catalog:
-        frame = pl.read_parquet(self.file(CATALOG), glob=False)
-        return Catalog(frame, self.manifest.title_column)
+        return Catalog(self.catalog_frame(), self.manifest.title_column)
+
+    def catalog_frame(self) -> pl.DataFrame:
+        return pl.read_parquet(self.file(CATALOG), glob=False)
+
+    def retired_ids(self) -> set[str]:
+        if RETIRED_IDS in self.manifest.files:
+            return set(json.loads(self.file(RETIRED_IDS).read_bytes()))
+        retired = self.table(RETIRED)
+        return set(self.catalog_frame()["item_id"].gather(retired) if len(retired) else ())
 
     def measured(self) -> "Version | None":
         """The models as they were before they learned the held-out period, if those were kept."""

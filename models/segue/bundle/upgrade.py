@@ -9,6 +9,9 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
+from segue.bundle.manifest import LONGEST_HALF_LIFE
+from segue.data.half_lives import default_half_lives
+
 Fields = dict[str, Any]
 
 RETIRED_SETTINGS = {
@@ -92,6 +95,13 @@ def _name_blend_features(manifest: Fields) -> None:
     manifest["models"]["blend"]["config"] = {"full": recipe, "partner": partner}
 
 
+def _add_trending(manifest: Fields) -> None:
+    """Its live counts start from the version's popularity, and its pace is taken from that too."""
+    half_life = manifest["data"].get("half_life", LONGEST_HALF_LIFE)
+    config = {"half_lives": default_half_lives(half_life)}
+    manifest["models"].setdefault("trending", {"config": config, "default_mode": None})
+
+
 def _drop_byte_tables(manifest: Fields) -> None:
     """Format 1 keeps 8-bit copies of its item tables. Exact search finds the same items."""
     endings = (".codes.npy", ".scales.npy", ".offsets.npy", "byte_products.onnx")
@@ -126,6 +136,7 @@ STEPS: dict[int, list[Callable[[Fields], None]]] = {
         _weigh_followers_equally,
         _name_isdsrec_form,
         _name_blend_features,
+        _add_trending,
         _drop_byte_tables,
         _retire_cached_backbone,
         _retire_settings,

@@ -31,7 +31,7 @@ class Catalog:
         items = list(map(self._index.get, ids, repeat(-1)))
         if -1 in items:
             pairs = zip(ids, items, strict=True)
-            items = [self._index.get(_as_read(id_), -1) if at < 0 else at for id_, at in pairs]
+            items = [self._index.get(as_read(id_), -1) if at < 0 else at for id_, at in pairs]
         return np.array(items, np.int64)
 
     def known(self, item_ids: Iterable[str]) -> Ints:
@@ -87,6 +87,6 @@ def dates_as_text(column: pl.Series) -> pl.Series:
     return column.dt.to_string("%F" if column.dtype == pl.Date else "%FT%T%.fZ")
 
 
-def _as_read(item_id: str) -> str:
+def as_read(item_id: str) -> str:
     """The reader trims IDs and composes their accents, and a caller's may still be as exported."""
     return unicodedata.normalize("NFC", item_id.strip())

@@ -12,6 +12,8 @@ LONGEST_PAUSE = 1_800
 DAY = 86_400
 SHORTEST_DAY = DAY - 3_600
 """The day on which clocks go forward."""
+SPANS = 4
+"""How many half-lives each live count is kept at."""
 
 
 def is_new_visit(before: Any, after: Any, by_day: bool) -> Any:

@@ -59,7 +59,7 @@ def feed_lines(
             "context": event.context or None,
             "before": [earlier[1] for earlier in reversed(events[max(at - BEFORE, 0) : at])],
             "in_visit": min(at - visit_start, BEFORE),
-            "since": time - events[last][0] if last >= 0 else None,
+            "since": min(time, now) - min(events[last][0], now) if last >= 0 else None,
         }
         lines.append(orjson.dumps({key: own for key, own in line.items() if own is not None}))
     return lines

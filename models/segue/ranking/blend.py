@@ -2,10 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from segue.arrays import Floats
 from segue.bundle.manifest import FrozenModel
@@ -13,6 +12,7 @@ from segue.bundle.opening import SEMANTIC, Version
 from segue.data.visits import Question
 from segue.errors import BundleError
 from segue.ranking.features import FEATURES, Candidates, FeatureList
+from segue.ranking.live_blend import TrainedLiveBlend
 from segue.ranking.reranker import Reranker, Weights
 from segue.ranking.retrieval import SOURCES, retrieve
 from segue.ranking.signals import SHARE_SMOOTHING, Models, Signals, Stat, Tables
@@ -28,13 +28,6 @@ COUNTS = "counts"
 """The mode that leaves ISDSRec and EPIC out, to show what they add."""
 LARGEST_BATCH = 32
 """The arrays of a larger one no longer fit in the CPU's cache."""
-
-FORMAT_1_SOURCES = {"recent": 50, "epic": 50, "isdsrec": 100, "popular": 10, "followers": 100}
-FORMAT_1_FEATURES = (
-    *("isdsrec", "trend", "events", "text_like_last", "text_like_recent", "text_like_all"),
-    *("after_recent", "before_recent", "after_last", "before_last", "times_seen", "is_last"),
-    *("in_epic", "epic", "history_length", "last_gap"),
-)
 
 
 class Recipe(FrozenModel):
@@ -53,20 +46,7 @@ class TrainedBlend(FrozenModel):
     counts: Recipe | None = None
     partner: str | None = None
     """The scorer that is the source `epic`, if it earned its time."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_format_1(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        """Format 1 has one set of weights, over features that are known by position."""
-        if "linear" not in fields:
-            return fields
-        weights = {name: value for name, value in fields.items() if name != "partner"}
-        recipe = Recipe(
-            sources=FORMAT_1_SOURCES,
-            features=FORMAT_1_FEATURES,
-            weights={Question.NEXT_EVENT: Weights.model_validate(weights)},
-        )
-        return {"full": recipe, "partner": fields.get("partner")}
+    live: TrainedLiveBlend | None = None
 
 
 class Blend:

@@ -5,10 +5,14 @@ from typing import NamedTuple
 from segue.bundle.opening import Version
 from segue.data.visits import Question
 from segue.errors import BundleError, RequestError
+from segue.live.catalog import ROOM, LiveCatalog
+from segue.live.counts import LiveCounts
+from segue.ranking.live_models import live_scorers
 from segue.ranking.model_kinds import MODELS, load_scorers
 from segue.runtimes import Runtime
-from segue.scorers import similar
-from segue.search.query import Scorer, ScoreScale
+from segue.scorers import popular, similar
+from segue.scorers.narrowing import BundleScorer
+from segue.search.query import Query, Scorer, ScoreScale
 
 
 class ModelKey(NamedTuple):
@@ -25,11 +29,23 @@ class ModelKey(NamedTuple):
 
 
 POPULAR = ModelKey("popular", None)
+LIVE_POPULAR = ModelKey("popular", "live")
+TRENDING = ModelKey("trending", None)
 SIMILAR = ModelKey("similar", None)
 
 
+def bundle_scorers(version: Version, runtime: Runtime) -> dict[str, Scorer]:
+    """The version's own scorers by name, as in `isdsrec:clean`. They read no live count."""
+    scorers: dict[str, Scorer] = {}
+    for model in filter(version.manifest.models.__contains__, MODELS):
+        for mode, scorer in load_scorers(model, version, runtime, dict(scorers)).items():
+            scorers[str(ModelKey(model, mode))] = scorer
+    return scorers
+
+
 class LoadedModels:
-    def __init__(self, version: Version, runtime: Runtime) -> None:
+    def __init__(self, version: Version, runtime: Runtime, room: int = ROOM) -> None:
+        """`room` is for the items that live events may add."""
         self._models = version.manifest.models
         if unknown := self._models.keys() - MODELS.keys():
             raise BundleError(
@@ -37,20 +53,21 @@ class LoadedModels:
                 "Upgrade Segue."
             )
         self.default_model = version.manifest.default_model
-        self.scorers: dict[ModelKey, Scorer] = {}
-        for model in filter(self._models.__contains__, MODELS):
-            for mode, scorer in load_scorers(model, version, runtime, self.by_name()).items():
-                self.scorers[ModelKey(model, mode)] = scorer
-        self.model_keys = list(self.scorers)
+        self.of_bundle = own = bundle_scorers(version, runtime)
+        catalog = LiveCatalog(version.catalog_frame(), version.manifest.title_column, room)
+        self.live = live = LiveCounts.load(version, catalog, popular.find(own).popularity)
+        of_live = live_scorers(version, live, own)
+        self.live_keys = set(map(ModelKey.parse, of_live))
+        """The scorers that read live counts, and so know new items."""
+        named = {name: BundleScorer(scorer, live.catalog) for name, scorer in own.items()} | of_live
+        self.model_keys = sorted(map(ModelKey.parse, named), key=lambda k: [*MODELS].index(k.model))
         """All that a request can ask for."""
-        self.scorers[SIMILAR] = similar.SimilarScorer(version, runtime)
+        self.scorers: dict[ModelKey, Scorer] = {key: named[str(key)] for key in self.model_keys}
+        self.scorers[SIMILAR] = BundleScorer(similar.SimilarScorer(version, runtime), live.catalog)
         self.question_defaults: dict[Question | None, ModelKey] = {
             question: ModelKey.parse(name)
             for question, name in version.manifest.question_defaults.items()
         }
-
-    def by_name(self) -> dict[str, Scorer]:
-        return {str(model_key): scorer for model_key, scorer in self.scorers.items()}
 
     def choose(
         self, model: str | None = None, mode: str | None = None, question: Question | None = None
@@ -73,9 +90,15 @@ class LoadedModels:
             )
         return key
 
+    def is_live(self, key: ModelKey, query: Query) -> bool:
+        """Whether live events or the context have a part in this scorer's answer."""
+        return key in self.live_keys and self.live.has_effect(query.at, query.context)
+
     def set_default(self, model: str) -> None:
         """Have one model answer every question, in place of what validation chose."""
         self.default_model, self.question_defaults = self.choose(model).model, {}
 
     def scale(self, key: ModelKey) -> ScoreScale:
-        return similar.SCALE if key == SIMILAR else MODELS[key.model].scale
+        if key == SIMILAR:
+            return similar.SCALE
+        return MODELS["blend" if key == LIVE_POPULAR else key.model].scale

@@ -15,8 +15,10 @@ if TYPE_CHECKING:
 class Model(NamedTuple):
     """Where a model's parts are. They are imported late, as serving has no torch."""
 
-    scorers: str
-    """`(version, runtime, others)` to its `Modes`. `others` has the scorers listed above it."""
+    scorers: str | None
+    """`(version, runtime, others)` to its `Modes`. `others` has the scorers listed above it.
+    None for a model that has only live scorers: see `live_models.py`.
+    """
     graphs: str | None = None
     """`(version)` to the torch module behind each of its graphs."""
     scale: ScoreScale = ScoreScale()
@@ -29,6 +31,7 @@ MODELS = {
     "followers": Model("segue.scorers.followers:scorers", scale=COUNTS),
     "repeats": Model("segue.scorers.repeats:scorers", scale=COUNTS),
     "together": Model("segue.scorers.together:scorers", scale=COUNTS),
+    "trending": Model(None, scale=COUNTS),
     "isdsrec": Model("segue.scorers.isdsrec.scorer:scorers", "segue.scorers.isdsrec.graphs:load"),
     "epic": Model("segue.scorers.epic.scorer:scorers", "segue.scorers.epic.graphs:load"),
     # Up to 100 items, the blend has the same candidates as for a plain request.
@@ -39,7 +42,8 @@ MODELS = {
 def load_scorers(
     model: str, version: Version, runtime: Runtime, others: Mapping[str, Scorer]
 ) -> Modes:
-    return resolve_name(MODELS[model].scorers)(version, runtime, others)
+    loader = MODELS[model].scorers
+    return resolve_name(loader)(version, runtime, others) if loader else {}
 
 
 def load_graphs(version: Version) -> dict[str, "TorchGraph"]:

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from segue.arrays import Bools, Ints, owners, ranges
-from segue.data.catalog import Catalog
+from segue.live.catalog import LiveCatalog
 from segue.search.query import Allowed, Query, Ranked
 
 HEADROOM = 4
@@ -83,7 +83,7 @@ class _Selection:
 class Quotas:
     """Takes items best first, skipping each that would pass a limit."""
 
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self, catalog: LiveCatalog) -> None:
         self._catalog = catalog
         self._column = cache(self._number_values)
 
@@ -103,7 +103,7 @@ class Quotas:
         The pinned items use their quotas first. Also gives the places of those that fit.
         """
         columns = [self._column(name) for name in limits]
-        mask = query.allowed.as_mask(len(self._catalog))
+        mask = query.allowed.as_mask(self._catalog.size)
         selection = _Selection(columns, list(limits.values()), mask)
         fitting = np.array(selection.take(pinned, len(pinned)) if len(pinned) else [], np.int64)
         wanted, explanation, asked = query.k - len(fitting), ranked.explanation, self.widen(query)
@@ -132,4 +132,4 @@ class Quotas:
             pairs = pairs.explode("value").unique(maintain_order=True)
         pairs = pairs.drop_nulls().with_columns(pl.col("value").rank("dense")).cast(pl.Int32)
         items, values = pairs["item"].to_numpy(), pairs["value"].to_numpy()
-        return _Column(_Lists.of(items, values, len(column)), _Lists.of(values, items, 1))
+        return _Column(_Lists.of(items, values, self._catalog.size), _Lists.of(values, items, 1))

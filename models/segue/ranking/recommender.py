@@ -16,6 +16,7 @@ from pydantic import ValidationError
 
 from segue.bundle.opening import RETIRED, Bundle, Version
 from segue.errors import InputError, RequestError, describe
+from segue.live.catalog import ROOM
 from segue.ranking.loading import open_runtime
 from segue.ranking.model_choice import POPULAR, LoadedModels, ModelKey
 from segue.ranking.recommendation import Recommendation, ScoredItem
@@ -39,12 +40,15 @@ class Recommender:
     Segue's own service and commands.
     """
 
-    def __init__(self, version: Version, runtime: Runtime) -> None:
+    def __init__(self, version: Version, runtime: Runtime, room: int = ROOM) -> None:
+        """`room` is for the items that live events may add."""
         self.manifest = version.manifest
-        self.catalog = version.catalog()
         self.runtime = runtime
-        self.registry = LoadedModels(version, runtime)
-        self.resolver = Resolver(version, self.catalog, self.registry)
+        self.registry = LoadedModels(version, runtime, room)
+        self.live = self.registry.live
+        """The counts as of the bundle's log, until more events are folded into them."""
+        self.catalog = self.live.catalog
+        self.resolver = Resolver(version, self.registry)
         self.slots = Slots()
         self._rules = RuleEngine(self.catalog)
         self._popularity = version.table(popular.TABLE)
@@ -151,7 +155,7 @@ class Recommender:
             model=job.model_key.model,
             mode=job.model_key.mode,
             version=self.manifest.version,
-            source="popular" if job.model_key == POPULAR else "model",
+            source="popular" if job.model_key.model == POPULAR.model else "model",
             unknown_items=job.unknown_items,
             explanation=explanation,
             unknown_candidates=job.plan.unknown_candidates,

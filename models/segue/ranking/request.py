@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from segue.ranking.conditions import MAX_ID_LIST, Bound, Filter
-from segue.ranking.entries import Entries, EventType, Id, Text, Timestamp
+from segue.ranking.entries import Context, Entries, EventType, Id, Text, Timestamp
 
 MAX_K = 500
 MAX_COLUMNS = 32
@@ -122,6 +122,9 @@ class Request(Rules):
     at: Timestamp | None = Field(None, description="The moment that the list is for.")
     cart: list[Id] | None = Field(
         None, max_length=MAX_CART, description="The basket's items. They are never returned."
+    )
+    context: Context | None = Field(
+        None, description="Values of the bundle's context columns, such as a country."
     )
     model: Text | None = Field(None, description="The default is what validation chose.")
     mode: Text | None = Field(None, description="The default is what validation chose.")

@@ -8,14 +8,14 @@ from dataclasses import replace
 import numpy as np
 
 from segue.arrays import Ints
-from segue.data.catalog import Catalog
+from segue.live.catalog import LiveCatalog
 from segue.ranking.quotas import Quotas
 from segue.ranking.resolve import Job
 from segue.search.query import NO_ITEMS, Explanation, Query, Ranked, Scorer, ScoreScale
 
 
 class RuleEngine:
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self, catalog: LiveCatalog) -> None:
         self._quotas = Quotas(catalog)
 
     def widen(self, job: Job, scale: ScoreScale) -> Query:

@@ -56,7 +56,9 @@ class Stat(IntEnum):
     IS_NEW = 13
     """1 for an item that `segue refresh` added, until its first event is counted."""
     DRIFT = 14
-    """The log of the item's share of popularity now ÷ at training. `refresh --log` sets it."""
+    """The log of the item's share of popularity now ÷ at training. `refresh --log` sets it, but
+    only for a blend with no live half.
+    """
 
 
 class Tables:
@@ -65,6 +67,7 @@ class Tables:
     def __init__(self, version: Version, popular: PopularScorer) -> None:
         self.popular, self.half_life = popular, version.manifest.data.half_life
         self.by_day = version.manifest.data.by_day
+        self.longest_absence = version.manifest.data.longest_absence
         self.followers = Neighbours.load(version, followers.FOLDER)
         self.trends, self.trend_times = version.table(TRENDS), version.table(TREND_TIMES)
         if "together" in version.manifest.models:  # Bundles of format 1 lack these.
@@ -117,8 +120,9 @@ class Signals(Batch):
     def purchases(self) -> tuple[Tally, Ints]:
         """The user's own items, by `Own`, and each query's number of visits."""
         _, medium, long = HALF_LIVES
-        half_life = self.tables.half_life
-        return repeats.purchases(self, self.tables.by_day, medium * half_life, long * half_life)
+        tables = self.tables
+        half_lives = medium * tables.half_life, long * tables.half_life
+        return repeats.purchases(self, tables.by_day, *half_lives, tables.longest_absence)
 
     @lazy
     def own_by_strength(self) -> Lists:

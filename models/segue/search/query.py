@@ -60,7 +60,8 @@ class Query:
     at: float = math.nan
     """The moment that the list is for, in Unix seconds. No event of the history is later."""
     cart: Ints = field(default_factory=lambda: NO_ITEMS)
-    """Distinct and sorted. A query has a history, a cart or both."""
+    """Distinct and sorted. A bundle's own models are given a history, a cart or both."""
+    context: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def last_time(self) -> float:

@@ -15,6 +15,7 @@ from segue.bundle.manifest import FORMAT_VERSION
 from segue.bundle.opening import Bundle
 from segue.bundle.publishing import publishing
 from segue.errors import BundleError
+from segue.ranking.model_choice import ModelKey
 
 FIXTURES = Path(__file__).parents[2] / "fixtures" / "bundles"
 SEARCHED_FILES = {
@@ -95,7 +96,8 @@ def assert_recorded_answers(folder, runtime="onnx"):
     recommender = Recommender.load(folder, runtime=runtime)
     cases = [json.loads(line) for line in (folder / "answers.jsonl").read_text().splitlines()]
     asked = {(case["request"].get("model"), case["request"].get("mode")) for case in cases}
-    assert asked == {*recommender.registry.model_keys, (None, None)}  # `similar` names no model.
+    stored = map(ModelKey.parse, recommender.registry.of_bundle)
+    assert asked >= {*stored, (None, None)}  # `similar` names no model.
     assert any(case.get("explanation") for case in cases)
     for case in cases:
         ask = recommender.similar if "item_id" in case["request"] else recommender.recommend

@@ -26,13 +26,14 @@ UNTIMED = Query(
     EVERYTHING,
     cart=np.array([9]),
 )
+NAMES = [name for name, feature in FEATURES.items() if feature.kind != "live"]
 
 
 @pytest.fixture(scope="module")
 def compute(recommender):
-    blend = recommender.registry.by_name()["blend"]
+    blend = recommender.registry.of_bundle["blend"]
 
-    def columns(queries, names=tuple(FEATURES)):
+    def columns(queries, names=NAMES):
         signals = Signals(queries, blend._tables, blend._models)
         lists = Lists(*flatten([np.array([3, 5, 7])] * len(queries)), NO_SCORES)
         found = FeatureList(names)(Candidates(signals, lists))
@@ -92,6 +93,6 @@ def test_likeness_of_text(compute):
 
 def test_no_feature_depends_on_its_batch_mates_or_on_the_others_listed(compute):
     together = compute([UNTIMED, SHOPPER, UNTIMED])
-    alone = compute([SHOPPER], tuple(np.random.default_rng(0).permutation(list(FEATURES))[:40]))
+    alone = compute([SHOPPER], tuple(np.random.default_rng(0).permutation(NAMES)[:40]))
     for name, column in alone.items():
         assert column == pytest.approx(together[name][3:6], abs=1e-4), name

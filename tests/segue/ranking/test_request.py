@@ -86,7 +86,10 @@ def test_an_integer_id_means_its_digits():
         ({"k": 0}, "k"),
         ({"k": 501}, "k"),
         ({"kk": 5}, "kk: unknown field"),
-        ({"model": "sasrec"}, "It has: popular, followers, repeats, together, isdsrec, epic"),
+        (
+            {"model": "sasrec"},
+            "It has: popular, followers, repeats, together, trending, isdsrec, epic",
+        ),
         ({"model": "epic", "mode": "clean"}, "It has: inline, post_hoc, backbone"),
         ({"filter": {"size": 1}}, "no column 'size'"),
         ({"filter": {"price": "cheap"}}, "filter.price"),
@@ -114,3 +117,51 @@ def test_an_integer_id_means_its_digits():
 def test_a_bad_request_names_its_fault(recommender, fields, named):
     with pytest.raises(RequestError, match=named):
         recommender.recommend(**fields)
+
+
+def _ids(answer):
+    return [item.item_id for item in answer.items]
+
+
+@pytest.mark.parametrize("undated", ["never-heard-of", "camera-pro"])
+def test_an_entry_with_no_time_leaves_the_others_theirs(recommender, undated):
+    first, last = (
+        {"item_id": item, "timestamp": 1_750_000_000 + 86_400 * day}
+        for item, day in (("guitar-pro", 0), ("tent-plus", 40))
+    )
+    dated = first | {"item_id": undated}
+    fields = {"model": "isdsrec", "explain": True}
+    expected = recommender.recommend([first, dated, last], **fields)
+    assert (
+        recommender.recommend([last, first, undated], at=None, **fields).explanation["history"][0][
+            "item_id"
+        ]
+        == "guitar-pro"
+    )
+    assert recommender.recommend([first, undated, last], **fields) == expected
+
+
+def test_what_was_seen_after_at_is_not_yet_seen(recommender):
+    history = [
+        {"item_id": item, "timestamp": 1_750_000_000 + 600 * n}
+        for n, item in enumerate(["tent-plus", "sleeping-bag-plus"])
+    ]
+    at = 1_750_000_100
+    assert _ids(recommender.recommend(history, at=at, only_seen=True)) == ["tent-plus"]
+    assert "sleeping-bag-plus" in _ids(recommender.recommend(history, at=at, exclude_seen=True))
+
+
+@pytest.mark.parametrize(
+    ("types", "is_offered"),
+    [
+        (["dislike", "purchase"], True),
+        (["dislike", "like", "view"], True),
+        (["purchase", "dislike"], False),
+        (["dislike", "view"], False),
+        (["dislike", "like", "dislike"], False),
+    ],
+)
+def test_a_later_purchase_or_like_undoes_a_dislike(recommender, types, is_offered):
+    history = [{"item_id": "tent-plus", "event_type": kind} for kind in types]
+    answer = recommender.recommend(history, 500, exclude_seen=False)
+    assert ("tent-plus" in _ids(answer)) == is_offered

@@ -7,14 +7,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from segue import Recommender
-from segue.data.catalog import Catalog
+from segue.live.catalog import LiveCatalog
 from segue.ranking.filters import Filters
 from segue.ranking.quotas import Quotas
 from segue.ranking.request import Request
 from segue.scorers.popular import PopularScorer
 from segue.search.query import NO_ITEMS, Allowed, Query
 
-CATALOG = Catalog(
+CATALOG = LiveCatalog(
     pl.DataFrame(
         {
             "item_id": ["a", "b", "c", "d"],
@@ -67,7 +67,7 @@ def test_max_per_on_several_columns_equals_taking_items_one_by_one(seed, limit, 
     rng = np.random.default_rng(seed)
     columns = {name: rng.integers(size, size=900) for name, size in (("a", 40), ("b", 300))}
     columns["a"][:700] = 0  # The best items share a value, so the first search is not enough.
-    quotas = Quotas(Catalog(pl.DataFrame({"item_id": list(map(str, range(900))), **columns})))
+    quotas = Quotas(LiveCatalog(pl.DataFrame({"item_id": list(map(str, range(900))), **columns})))
     scorer = PopularScorer(np.arange(900, 0, -1, dtype=np.float32))
     query = Query(None, k, Allowed(NO_ITEMS))
 

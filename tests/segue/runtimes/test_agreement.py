@@ -155,7 +155,7 @@ def test_search_equals_a_sort_of_the_allowed_items(runtime, monkeypatch, scores_
 def test_a_batch_goes_from_item_indices_to_its_top_k_in_one_call(other, runtime, monkeypatch):
     if runtime.name == "torch":
         pytest.skip("the reference makes two calls")
-    scorer, calls = other.registry.by_name()["isdsrec:one_pass"], []
+    scorer, calls = other.registry.of_bundle["isdsrec:one_pass"], []
     graph = scorer._on_device._graph
     monkeypatch.setattr(scorer, "_graph", None)
     monkeypatch.setattr(scorer, "_index", None)

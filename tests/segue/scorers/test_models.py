@@ -8,9 +8,12 @@ from segue.ranking.model_kinds import MODELS
 
 CHOICES = [
     ("popular", None),
+    ("popular", "live"),
     ("followers", None),
+    ("followers", "live"),
     ("repeats", None),
     ("together", None),
+    ("trending", None),
     ("isdsrec", "clean"),
     ("isdsrec", "one_pass"),
     ("epic", "inline"),
@@ -95,8 +98,14 @@ def test_unknown_items_are_skipped_and_listed(recommender, model_key):
 @pytest.mark.parametrize("history", [[], ["gone"]])
 def test_with_nothing_known_the_answer_is_popular(recommender, model_key, history):
     answer = recommender.recommend(history, **model_key)
-    assert (answer.source, answer.model) == ("popular", "popular")
-    assert answer.items == recommender.recommend(model="popular").items
+    if model_key["model"] == "trending":  # It needs no history.
+        assert (
+            answer.items
+            == recommender.recommend(["tent-plus"], exclude_seen=False, **model_key).items
+        )
+    else:
+        assert (answer.source, answer.model) == ("popular", "popular")
+        assert ids(answer) == ids(recommender.recommend(model="popular"))
 
 
 def test_exclude_seen_covers_the_whole_history_and_can_be_turned_off(recommender, model_key):
@@ -158,7 +167,7 @@ def test_a_moment_years_after_the_log_gives_much_the_same_list(recommender, mode
 
 def test_a_tent_leads_to_a_sleeping_bag(recommender, model_key):
     best = ids(recommender.recommend(["tent-plus"], 3, **model_key))
-    follows = model_key["model"] not in ("popular", "repeats")
+    follows = model_key["model"] not in ("popular", "repeats", "trending")
     assert any(item.startswith("sleeping-bag") for item in best) == follows
 
 

@@ -68,7 +68,9 @@ def test_a_verdict_is_against_the_best_rule_and_apart_for_repeats_and_new_items(
     users, each = np.arange(50), np.ones(50, int)
     timeline = Timeline(History(np.array([0]), np.zeros(1), np.zeros(1, int)))
     answers = np.fromiter([np.array([0, 1])] * 50, object)
-    cases = Cases(Question.NEXT_VISIT, timeline, 0 * each, each, users, each, each, each, answers)
+    cases = Cases(
+        Question.NEXT_VISIT, timeline, 0 * each, each, users, each, each, each, answers, each
+    )
     lists = {"blend": [1, 0], "repeats": [0, 2], "popular": [2, 1]}
     tables = {name: as_table([Ranked(np.array(own), None)] * 50) for name, own in lists.items()}
     verdict = judge(cases, tables, "blend", "blend")

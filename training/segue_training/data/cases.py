@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from segue.arrays import Array, Bools, Floats, Ints, places
+from segue.data.event_log import EventLog
 from segue.data.history import History, Timeline
 from segue.data.mapped_log import MappedLog
 from segue.data.visits import Question, visit_starts
@@ -36,6 +37,8 @@ class Cases:
     """Each case's sorted items."""
     answers: Array
     """Each case's right items. One that the catalog lacks is -1, and can't be found."""
+    contexts: Array
+    """Each case's `context`, which is that of its first right answer."""
 
     def __len__(self) -> int:
         return len(self.users)
@@ -57,9 +60,9 @@ class Cases:
 class Questioner:
     """Turns events of one log into cases."""
 
-    def __init__(self, log: MappedLog, times: Floats | None, targets: Bools, by_day: bool) -> None:
-        """`targets` marks the events of the types to predict."""
-        self._log, self._targets = log, targets
+    def __init__(self, log: MappedLog, of: EventLog, targets: Bools, by_day: bool) -> None:
+        """`of` is the log that was mapped. `targets` marks its events of the types to predict."""
+        self._log, self._targets, self._context, times = log, targets, of.context, of.times
         self._times = np.full(len(targets), np.nan) if times is None else times
         starts = visit_starts(self._times, np.diff(log.users, prepend=-1) != 0, by_day)
         self.visit_bounds = np.append(starts.nonzero()[0], len(starts))
@@ -99,6 +102,23 @@ class Questioner:
             asked.append(self._baskets(firsts, held, rng))
         return {cases.question: cases for cases in asked if len(cases)}
 
+    def strangers(self, held: Bools, most: int, seed: int = 0) -> Cases:
+        """Visits as if by users with no history. The right answers are what each one opens with.
+
+        Users' first visits come first, and later ones make up the number.
+        """
+        rng, log = np.random.default_rng(seed), self._log
+        firsts = self.visit_bounds[:-1]
+        firsts = self._some(firsts[held[firsts]], len(firsts), MOST_PER_USER, rng)
+        starts, ends = log.before(firsts)
+        firsts = firsts[(ends > starts).argsort(kind="stable")[:most]]
+        answers = [
+            self._distinct(log.items[visit][self._times[visit] == self._times[visit.start]])
+            for visit in self._visits(firsts)
+        ]
+        cases = self._cases(Question.NEXT_VISIT, firsts, [NO_ITEMS] * len(firsts), answers)
+        return replace(cases, ends=cases.starts)
+
     def _baskets(self, firsts: Ints, held: Bools, rng: np.random.Generator) -> Cases:
         kept, carts, answers = [], [], []
         for visit in self._visits(firsts):
@@ -136,6 +156,8 @@ class Questioner:
     ) -> Cases:
         times = self._times[firsts]
         starts, ends = self._log.before(firsts)
+        rows = [{}] * len(firsts) if self._context is None else self._context[firsts].to_dicts()
+        contexts = ({name: value for name, value in row.items() if value} for row in rows)
         return Cases(
             question,
             self._log.timeline,
@@ -146,4 +168,5 @@ class Questioner:
             at=np.full(len(firsts), np.nan) if question == Question.NEXT_EVENT else times,
             carts=np.fromiter(carts, object, len(carts)),
             answers=np.fromiter(answers, object, len(answers)),
+            contexts=np.fromiter(contexts, object, len(firsts)),
         )

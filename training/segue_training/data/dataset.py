@@ -126,20 +126,15 @@ class Dataset:
         if isinstance(cases, Examples):
             return queries
         return [
-            replace(query, at=at, cart=cart, allowed=query.allowed.without(cart))
-            for query, at, cart in zip(queries, cases.at.tolist(), cases.carts, strict=True)
+            replace(query, at=at, cart=cart, allowed=query.allowed.without(cart), context=context)
+            for query, at, cart, context in zip(
+                queries, cases.at.tolist(), cases.carts, cases.contexts, strict=True
+            )
         ]
 
     def counts(self) -> Floats:
         """[catalog]: each item's training events."""
         return self.training_events.per_item()
-
-
-def judged(asked: dict[Question, Cases], holdout: Holdout) -> dict[Question, Cases]:
-    """The questions to report on. A holdout that is not by time cuts visits in two."""
-    return {
-        q: cases for q, cases in asked.items() if holdout.is_by_time or q == Question.NEXT_EVENT
-    }
 
 
 def build_dataset(log: EventLog, items: ItemTable | None, holdout: Holdout) -> Dataset:
@@ -182,7 +177,7 @@ def build_dataset(log: EventLog, items: ItemTable | None, holdout: Holdout) -> D
         counted_until = trained_until if holdout.cuts else end
         half_life = min(half_life, (trained_until - log.times.min()) / 4) or half_life
     wanted = splits.of_wanted_types(log, holdout.target_events)
-    questioner = Questioner(mapped, log.times, wanted, by_day)
+    questioner = Questioner(mapped, log, wanted, by_day)
     summary = DataSummary(
         events=len(log.items),
         users=len(log.user_ids),

@@ -67,8 +67,8 @@ class Examples:
         return rows[other], items[other]
 
 
-def growing_slices(count: int, largest: int = 256) -> Iterator[slice]:
+def growing_slices(count: int, largest: int = 256, first: int = 1) -> Iterator[slice]:
     """Small at first, so that a time limit is noticed early even with a slow model."""
     start = 0
     while start < count:
-        yield slice(start, start := start + min(largest, 1 + start // 2))
+        yield slice(start, start := start + min(largest, first + start // 2))

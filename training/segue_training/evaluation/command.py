@@ -16,13 +16,14 @@ from segue.data.catalog import Catalog
 from segue.data.event_log import EventLog
 from segue.errors import InputError
 from segue.ranking.loading import open_runtime
-from segue.ranking.model_choice import LoadedModels, ModelKey
+from segue.ranking.model_choice import LIVE_POPULAR, LoadedModels, ModelKey
 from segue.ranking.recommender import Recommender
 from segue.ranking.slots import Slots
 from segue_training.evaluation import metrics, results
 from segue_training.evaluation.held_out import HeldOut, Part, ask, held_out, is_training_log
 from segue_training.evaluation.rankers import Ranker, RemoteRanker, fixed_lists, local_ranker
-from segue_training.evaluation.verdict import COMPARED, RULES, comparison_in_words
+from segue_training.evaluation.replay import Replay, for_replay
+from segue_training.evaluation.verdict import COMPARED, FROZEN, RULES, comparison_in_words
 
 CHECKED_CASES = 100
 
@@ -47,12 +48,16 @@ def evaluate_version(
 ) -> dict[str, Any]:
     """A version that has learned its holdout is judged by the models that it had before."""
     measured = served.measured() if is_training_log(log, served.manifest) else None
-    recommender = _load(measured or served, options)
+    is_remote = options.http is not None and not measured
+    recommender = _load(measured or served, options, log)
     manifest = recommender.manifest
     held = held_out(log, manifest, recommender.catalog, options.part, options.most)
+    replay = None
+    if not is_remote and (held.kind == "newer" or manifest.holdout.is_by_time):
+        replay = Replay.after_log_of(manifest, recommender.live, log)
 
     ranker: Callable[..., Ranker] = partial(local_ranker, recommender)
-    if options.http and not measured:
+    if options.http and is_remote:
         ranker = partial(RemoteRanker, options.http, recommender)
     ranker = partial(ranker, exclude_seen=options.exclude_seen)
     systems = {
@@ -69,7 +74,7 @@ def evaluate_version(
         lists = _by_user(options.compare, log, recommender.catalog)
         systems[COMPARED], held = fixed_lists(lists), _shared_cases(held, lists)
 
-    evaluation = results.evaluate(recommender, held, systems, progress)
+    evaluation = results.evaluate(recommender, held, systems, progress, replay)
     for own in evaluation["questions"].values():
         own["remarks"] = _remarks(own, options.slot)
     if options.http and measured:
@@ -83,8 +88,8 @@ def evaluate_version(
     return evaluation | {"version": served.manifest.version, "exclude_seen": seen}
 
 
-def _load(version: Version, options: Options) -> Recommender:
-    recommender = Recommender(version, open_runtime(version, options.device))
+def _load(version: Version, options: Options, log: EventLog) -> Recommender:
+    recommender = for_replay(version, open_runtime(version, options.device), log)
     if options.slots:
         recommender.set_slots(Slots.load(options.slots))
     return recommender
@@ -94,7 +99,8 @@ def _chosen(registry: LoadedModels, names: Sequence[str]) -> list[ModelKey]:
     for name in names:
         registry.choose(*ModelKey.parse(name))
     wanted = {*names, *RULES}
-    return [key for key in registry.model_keys if not names or wanted & {key.model, str(key)}]
+    keys = [key for key in registry.model_keys if key != LIVE_POPULAR or str(key) in names]
+    return [key for key in keys if not names or wanted & {key.model, str(key)}]
 
 
 def _by_user(lists: pl.DataFrame, log: EventLog, catalog: Catalog) -> dict[int, Ints]:
@@ -117,10 +123,11 @@ def _shared_cases(held: HeldOut, lists: dict[int, Ints]) -> HeldOut:
 
 
 def _remarks(own: dict[str, Any], slot: str | None) -> list[str]:
-    """What ISDSRec adds, what a slot's rules cost, and how the compared system does."""
+    """What ISDSRec and live events add, what a slot costs, and how the compared system does."""
     default = own["default"] if own["default"] in own["results"] else own["model"]
     wanted = {
         ("blend", "blend:counts"): ("blend", "the blend without ISDSRec"),
+        (own["model"], FROZEN + own["model"]): (f"With live events, {own['model']}", "without"),
         (f"slot:{slot}", default): (f"The slot {slot}", f"{default} without it"),
         (default, COMPARED): (default, "the compared system"),
     }
@@ -133,7 +140,7 @@ def _remarks(own: dict[str, Any], slot: str | None) -> list[str]:
 
 def _agreement(served: Version, log: EventLog, options: Options, http: httpx.Client) -> float:
     """The share of requests for which the service gives the served version's own first item."""
-    recommender, everything = _load(served, options), np.ones(len(log.items), np.bool_)
+    recommender, everything = _load(served, options, log), np.ones(len(log.items), np.bool_)
     asked = ask(log, served.manifest, recommender.catalog, everything, everything, CHECKED_CASES)
     same = []
     for question, cases in asked.questions.items():

@@ -14,7 +14,6 @@ from segue.data.visits import Question, log_end
 from segue.errors import InputError
 from segue_training.data import splits
 from segue_training.data.cases import Cases, Questioner
-from segue_training.data.dataset import judged
 
 Part = Literal["test", "validation"]
 
@@ -59,10 +58,10 @@ def held_out(
         log = splits.with_ties_shuffled(log, holdout.seed)
     parts = splits.split(log, holdout)
     held = parts.test_period if part == "test" else parts.validation_period
-    found = ask(log, manifest, catalog, held, parts.training, most)
+    found = ask(log, manifest, catalog, held, parts.training, most, holdout.is_by_time)
     if not found.questions:
         raise InputError(f"This version kept back no {part} events. Give it a newer log.")
-    return replace(found, kind=part, questions=judged(found.questions, holdout))
+    return replace(found, kind=part)
 
 
 def ask(
@@ -72,16 +71,16 @@ def ask(
     held: Bools,
     before: Bools,
     most: int | None,
+    with_visits: bool = True,
 ) -> HeldOut:
     """The `held` events as cases, in the version's own item indices and event types."""
     mapped = MappedLog(log, catalog, manifest.event_types)
     types = manifest.holdout.target_events
-    questioner = Questioner(
-        mapped, log.times, splits.of_wanted_types(log, types), manifest.data.by_day
-    )
+    questioner = Questioner(mapped, log, splits.of_wanted_types(log, types), manifest.data.by_day)
     next_events = (held & splits.find_targets(log, types)).nonzero()[0]
-    counts = np.bincount(mapped.items[before & (mapped.items >= 0)], minlength=len(catalog))
-    return HeldOut("newer", questioner.ask(next_events, held, most or len(held)), counts)
+    counts = np.bincount(mapped.items[before & (mapped.items >= 0)], minlength=len(catalog.ids))
+    asked = questioner.ask(next_events, held, most or len(held), with_visits=with_visits)
+    return HeldOut("newer", asked, counts)
 
 
 def _newer(log: EventLog, manifest: Manifest, catalog: Catalog, most: int | None) -> HeldOut:

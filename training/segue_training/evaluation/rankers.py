@@ -1,6 +1,6 @@
 """Ways to answer held-out cases: in this process, through a running service, or from a file."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any
 
 import httpx
@@ -14,9 +14,12 @@ from segue.ranking.recommender import Recommender
 from segue.ranking.request import Request
 from segue.search.query import NO_ITEMS, Ranked
 from segue_training.data.cases import Cases
-from segue_training.evaluation.metrics import DEPTH
+from segue_training.data.examples import growing_slices
+from segue_training.evaluation.metrics import DEPTH, as_table
+from segue_training.evaluation.replay import LARGEST_BATCH, Replay
 
 Ranker = Callable[[Cases], list[Ranked]]
+FIRST_PART = 200
 ENTRIES_PER_CALL = 2_000
 """With the longest history on top, a call of ordinary IDs stays within the body limit."""
 
@@ -24,12 +27,44 @@ ENTRIES_PER_CALL = 2_000
 def local_ranker(recommender: Recommender, **fields: Any) -> Ranker:
     """`fields` are those of a request, such as `model` or `slot`."""
     plan, job = recommender.plan(Request(k=DEPTH, **fields)), recommender.resolver.job
+    type_names = "", *recommender.manifest.event_types
 
     def rank(cases: Cases) -> list[Ranked]:
-        asked = zip(cases.histories(), cases.at.tolist(), cases.carts, strict=True)
-        return recommender.rank_jobs([job(plan, *request) for request in asked])
+        asked = zip(cases.histories(), cases.at.tolist(), cases.carts, cases.contexts, strict=True)
+        return recommender.rank_jobs(
+            [job(plan, history, at, cart, type_names, own) for history, at, cart, own in asked]
+        )
 
     return rank
+
+
+def rank_cases(
+    cases: Cases,
+    rankers: Mapping[str, Ranker],
+    replay: Replay | None,
+    live: Container[str],
+    progress: Callable[[int], bool | None],
+) -> tuple[Cases, dict[str, Ints]]:
+    """Each ranker's lists, as tables. With a `replay`, the `live` ones see its events come in.
+
+    `progress` is told how many cases are done, and stops the ranking by returning true. The cases
+    that were ranked are returned too.
+    """
+    tables = {name: np.empty((len(cases), DEPTH), np.int32) for name in rankers}
+    replayed = [name for name in rankers if replay and name in live]
+    done = 0
+    # Each part takes one pass over the replay, so there the parts grow quickly.
+    for rows in growing_slices(len(cases), *((len(cases), FIRST_PART) if replayed else ())):
+        part = cases[rows]
+        for name in rankers.keys() - replayed:
+            for chunk in growing_slices(len(part), first=LARGEST_BATCH):
+                tables[name][rows][chunk] = as_table(rankers[name](part[chunk]))
+        for batch in replay.batches(part.times) if replay and replayed else ():
+            for name in replayed:
+                tables[name][rows][batch] = as_table(rankers[name](part[batch]))
+        if progress(done := done + len(part)):
+            break
+    return cases[:done], {name: table[:done] for name, table in tables.items()}
 
 
 def fixed_lists(lists: Mapping[int, Ints]) -> Ranker:
@@ -51,7 +86,8 @@ class RemoteRanker:
         self._catalog, self._manifest = recommender.catalog, recommender.manifest
 
     def __call__(self, cases: Cases) -> list[Ranked]:
-        requests = list(map(self._request, cases.histories(), cases.at.tolist(), cases.carts))
+        asked = cases.histories(), cases.at.tolist(), cases.carts, cases.contexts
+        requests = list(map(self._request, *asked))
         calls = np.cumsum([len(request["history"]) for request in requests]) // ENTRIES_PER_CALL
         ranked: list[Ranked] = []
         for rows in np.split(np.arange(len(calls)), np.diff(calls).nonzero()[0] + 1):
@@ -60,7 +96,9 @@ class RemoteRanker:
             ranked += map(self._ranked, reply["results"])
         return ranked
 
-    def _request(self, history: History, at: float, cart: Ints) -> dict[str, Any]:
+    def _request(
+        self, history: History, at: float, cart: Ints, context: dict[str, str]
+    ) -> dict[str, Any]:
         ids, types = self._catalog.ids, (None, *self._manifest.event_types)
         events = zip(*(column[-MAX_HISTORY:].tolist() for column in history), strict=True)
         return self._fields | {
@@ -70,6 +108,7 @@ class RemoteRanker:
             ],
             "at": _or_null(at),
             "cart": [ids[item] for item in cart.tolist()],
+            "context": context,
         }
 
     def _ranked(self, result: dict[str, Any]) -> Ranked:

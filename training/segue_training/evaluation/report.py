@@ -11,10 +11,11 @@ import jinja2
 from segue.bundle.manifest import Manifest
 from segue.errors import InputError
 from segue_training.evaluation.bootstrap import RESAMPLES
-from segue_training.evaluation.verdict import COMPARED, ORDER, RULES, is_clear
+from segue_training.evaluation.verdict import COMPARED, FROZEN, ORDER, RULES, is_clear
 
 LABELS = RULES | {
     "popular": "what is popular",
+    "trending": "what is trending",
     "blend:counts": "blend without ISDSRec",
     COMPARED: "the compared system",
 }
@@ -25,7 +26,7 @@ def write_report(path: Path, evaluation: dict[str, Any], manifest: Manifest) -> 
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters.update(
-        label=lambda name: LABELS.get(name, name.replace("slot:", "the slot ")),
+        label=_label,
         thousands="{:,}".format,
         percent="{:.0%}".format,
         outcome=_outcome,
@@ -49,6 +50,12 @@ def write_report(path: Path, evaluation: dict[str, Any], manifest: Manifest) -> 
         path.write_text(page, "utf-8")
     except OSError as error:
         raise InputError(f"--report {path} can't be written: {error.strerror}.") from error
+
+
+def _label(name: str) -> str:
+    if name.startswith(FROZEN):
+        return f"{_label(name.removeprefix(FROZEN))} with no live events"
+    return LABELS.get(name, name.replace("slot:", "the slot "))
 
 
 def _outcome(gain: Mapping[str, Any] | None) -> str:

@@ -1,6 +1,7 @@
 """An evaluation: the JSON of `segue evaluate`, and all that its report draws on."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,10 @@ from segue_training.data.cases import Cases
 from segue_training.evaluation import metrics
 from segue_training.evaluation.bootstrap import Bootstrap, compare, interval
 from segue_training.evaluation.held_out import HeldOut
-from segue_training.evaluation.rankers import Ranker
+from segue_training.evaluation.rankers import Ranker, rank_cases
+from segue_training.evaluation.replay import Replay
 from segue_training.evaluation.slices import SAME_BASKET, slices
-from segue_training.evaluation.verdict import HEADLINE, ORDER, RULES, judge, warnings
+from segue_training.evaluation.verdict import FROZEN, HEADLINE, ORDER, RULES, judge, warnings
 
 K = 10
 EXAMPLES, EXAMPLE_EVENTS = 6, 8
@@ -27,18 +29,27 @@ def evaluate(
     held: HeldOut,
     systems: Mapping[str, Ranker],
     progress: Callable[[str, float], None],
+    replay: Replay | None = None,
 ) -> dict[str, Any]:
     """Each question's figures are under `questions`. The top level repeats the next event's."""
     manifest, questions = recommender.manifest, {}
+    live = {
+        *map(str, recommender.registry.live_keys),
+        *(s for s in systems if s.startswith("slot:")),
+    }
     for question in filter(held.questions.__contains__, ORDER):
         cases = held.questions[question]
-        tables = {name: _rank(cases, name, ranker, progress) for name, ranker in systems.items()}
-        default = str(recommender.registry.choose(question=question))
+        default, own = str(recommender.registry.choose(question=question)), dict(systems)
+        if replay and (lead := lead_model(manifest, systems, default)) in live:
+            own[FROZEN + lead] = systems[lead]
+        report = partial(_report, progress, question, len(cases))
+        _, tables = rank_cases(cases, own, replay, live, report)
         questions[str(question)] = _describe(recommender, held, cases, tables, default)
     evaluation = {
         "version": manifest.version,
         "holdout": manifest.holdout.kind,
         "split": held.kind,
+        "replayed": replay is not None,
         **list(questions.values())[-1],
         "questions": questions,
     }
@@ -46,12 +57,8 @@ def evaluate(
     return evaluation | {"verdict": " ".join(verdicts), "warnings": warnings(evaluation, manifest)}
 
 
-def _rank(cases: Cases, name: str, ranker: Ranker, progress: Callable[[str, float], None]) -> Ints:
-    tables, done = [], 0
-    for chunk in cases.growing_chunks():
-        tables.append(metrics.as_table(ranker(chunk)))
-        progress(f"{cases.question}, {name}", (done := done + len(chunk)) / len(cases))
-    return np.concatenate(tables)
+def _report(progress: Callable[[str, float], None], stage: str, total: int, done: int) -> None:
+    progress(stage, done / total)
 
 
 def _describe(
@@ -59,7 +66,8 @@ def _describe(
 ) -> dict[str, Any]:
     """One question's figures. `tables` has each system's lists."""
     manifest, catalog, bootstrap = recommender.manifest, recommender.catalog, Bootstrap(cases.users)
-    percentiles = np.append(np.sort(held.counts).searchsorted(held.counts) / len(catalog), [0, 0])
+    size = len(catalog.ids)  # With the items that only the held-out events name.
+    percentiles = np.append(np.sort(held.counts).searchsorted(held.counts) / size, [0, 0])
     results: dict[str, dict[str, float]] = {}
     intervals: dict[str, dict[str, list[float]]] = {}
     gains, resampled = {}, {}
@@ -68,14 +76,16 @@ def _describe(
         own = metrics.score(table, cases.answers)
         own[f"popularity@{K}"] = percentiles[table[:, :K]].sum(axis=1) / shown
         means = dict(zip(own, bootstrap.means(np.array(list(own.values()))), strict=True))
-        coverage, bounds = bootstrap.coverage(np.maximum(table[:, :K], -1), len(catalog))
+        coverage, bounds = bootstrap.coverage(np.maximum(table[:, :K], -1), size)
         gains[name], resampled[name] = own[HEADLINE], means[HEADLINE]
         results[name] = {key: float(own[key].mean()) for key in own} | {f"coverage@{K}": coverage}
         intervals[name] = {key: interval(means[key]).tolist() for key in means}
         intervals[name][f"coverage@{K}"] = bounds.tolist()
 
     judgement = judge(cases, tables, lead_model(manifest, tables, default), default)
-    lead, groups = judgement["model"], slices(cases, held.counts)
+    lead = judgement["model"]
+    is_after = held.kind == "newer" or manifest.holdout.is_by_time
+    groups = slices(cases, held.counts, manifest.data.counted_until if is_after else None)
     basket = groups["gap"].get(SAME_BASKET, np.zeros(len(cases), np.bool_))
     return judgement | {
         "hits": int(np.count_nonzero(gains[lead])),
@@ -127,8 +137,9 @@ def _examples(catalog: Catalog, cases: Cases, table: Ints) -> list[dict[str, Any
 
     def described(items: Ints) -> list[dict[str, Any]]:
         items = items[items >= 0]
-        titles = catalog.frame[catalog.title_column or "item_id"].gather(items)
-        return [{"item_id": catalog.ids[i], "title": t} for i, t in zip(items, titles, strict=True)]
+        title = catalog.title_column or "item_id"
+        rows = catalog.attributes(items, ["item_id", title])
+        return [{"item_id": row["item_id"], "title": row[title]} for row in rows]
 
     first = cases[:EXAMPLES]
     return [

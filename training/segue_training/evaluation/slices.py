@@ -1,14 +1,18 @@
 """Groups of cases whose figures are reported apart."""
 
+import math
+from itertools import pairwise
+
 import numpy as np
 
-from segue.arrays import Bools, Ints
+from segue.arrays import Bools, Floats, Ints
 from segue.data.visits import DAY
 from segue_training.data.cases import Cases
 
 HEAD, MIDDLE = 0.8, 0.3
 """Popularity percentiles among the items that had events."""
 SAME_BASKET = "same time"
+UNITS = {"days": DAY, "hours": 3_600}
 GAPS = {
     "under an hour": 3_600,
     "an hour to a day": DAY,
@@ -17,12 +21,16 @@ GAPS = {
 }
 
 
-def slices(cases: Cases, counts: Ints) -> dict[str, dict[str, Bools]]:
-    """For each way of splitting the cases, its groups that are not empty."""
+def slices(cases: Cases, counts: Ints, log_end: float | None) -> dict[str, dict[str, Bools]]:
+    """For each way of splitting the cases, its groups that are not empty.
+
+    `log_end` is the end of what the models know, if the cases all come after it.
+    """
     ways = {
         "activity": _activity(cases),
         "popularity": _popularity(cases, counts),
         "gap": _gap(cases),
+        "age": {} if log_end is None else _age(cases.times - log_end),
     }
     return {
         way: {name: members for name, members in groups.items() if members.any()}
@@ -50,6 +58,19 @@ def _popularity(cases: Cases, counts: Ints) -> dict[str, Bools]:
         "middle": (own > middle) & (own <= head),
         "tail": (own > 0) & (own <= middle),
         "never seen": own == 0,
+    }
+
+
+def _age(ages: Floats) -> dict[str, Bools]:
+    """By the time since the log's end. The spans grow, as scores fall fastest at first."""
+    unit, seconds = next(
+        (own for own in UNITS.items() if ages.max() >= 8 * own[1]), ("minutes", 60)
+    )
+    last = math.ceil(ages.max() / seconds / 8) or 1
+    edges = [0, last, 2 * last, 4 * last, 8 * last]
+    return {
+        f"{low} to {high} {unit}": (ages > low * seconds) & (ages <= high * seconds)
+        for low, high in pairwise(edges)
     }
 
 

@@ -18,12 +18,17 @@ RULES = {
     "repeats": "buy-it-again",
     "together": "bought-together",
     "popular": "recommending what is popular",
+    "trending": "recommending what is trending",
+    "followers:live": "counting followers live",
 }
 ORDER = {
     Question.NEXT_VISIT: "Next visit",
     Question.BASKET: "Rest of the basket",
     Question.NEXT_EVENT: "Next event",
 }
+LIVE_RULES = "trending", "followers:live"
+FROZEN = "frozen:"
+"""Starts the name of a model that was also ranked with no live events."""
 COMPARED = "compared"
 """The name of the system that `--compare` gives."""
 FEWEST_EVENTS, FEWEST_HITS = 200, 20

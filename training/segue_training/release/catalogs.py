@@ -7,21 +7,12 @@ import numpy as np
 import polars as pl
 
 from segue.arrays import Bools
-from segue.bundle.opening import RETIRED, Bundle, Version
+from segue.bundle.opening import RETIRED, RETIRED_IDS, Bundle, Version
 from segue.bundle.publishing import Draft
 from segue.data.catalog import Catalog, dates_as_text
 from segue.data.event_log import EventLog, ItemTable
 from segue.errors import BundleError, InputError
 from segue.readers.cells.attributes import as_dates
-
-RETIRED_IDS = "retired_ids.json"
-"""The IDs that stay retired until an item file lists them, also once they leave the catalog."""
-
-
-def retired_ids(version: Version) -> set[str]:
-    if RETIRED_IDS in version.manifest.files:
-        return set(json.loads(version.file(RETIRED_IDS).read_bytes()))
-    return set(version.catalog().frame["item_id"].gather(version.table(RETIRED)))
 
 
 def save_retired(draft: Draft, is_retired: Bools, ids: set[str]) -> None:
@@ -40,7 +31,7 @@ def keep_retired(
     ids: set[str] = set()
     try:
         if bundle.current() is not None:
-            ids = retired_ids(bundle.open())
+            ids = bundle.open().retired_ids()
     except BundleError as error:
         warn(f"Retired items may come back, as the live version can't be read: {error}")
     if item_file is not None:

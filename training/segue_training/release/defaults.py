@@ -9,14 +9,15 @@ from segue.arrays import Floats, Ints
 from segue.bundle.manifest import Manifest
 from segue.bundle.opening import Version
 from segue.data.visits import Question
-from segue.ranking.model_choice import ModelKey
+from segue.ranking.model_choice import LIVE_POPULAR, ModelKey
 from segue.ranking.recommender import Recommender
 from segue_training.data.cases import Cases
 from segue_training.data.dataset import Dataset
 from segue_training.evaluation import metrics
 from segue_training.evaluation.bootstrap import Bootstrap, compare
-from segue_training.evaluation.rankers import local_ranker
-from segue_training.evaluation.verdict import HEADLINE, ORDER, RULES, is_clear, judge
+from segue_training.evaluation.rankers import local_ranker, rank_cases
+from segue_training.evaluation.replay import Replay
+from segue_training.evaluation.verdict import HEADLINE, LIVE_RULES, ORDER, RULES, is_clear, judge
 from segue_training.loop.run import Run
 from segue_training.trainers.validation import serving_runtime
 
@@ -39,13 +40,14 @@ def choose_defaults(
     manifest = version.manifest
     recommender = Recommender(version, serving_runtime(version, run))
     recommender.set_unavailable(data.catalog.frame["item_id"].filter(~data.rankable))
-    keys = recommender.registry.model_keys
+    keys = [key for key in recommender.registry.model_keys if key != LIVE_POPULAR]
+    replay = replay_of(recommender, data)
     inherited = _live_defaults(live, keys) if live else {}
     defaults, verdicts, changes = dict(inherited), {}, dict[str, Any]()
     asked = data.validation_questions()
     most = max(most // max(1, len(asked)), min(most, 2 * FEWEST_CASES))
     for question, cases, stage in _in_turn(asked, run, "validating"):
-        ranked, tables = _rank(recommender, keys, cases[:most], stage)
+        ranked, tables = _rank(recommender, keys, cases[:most], replay, stage)
         if len(ranked) < min(FEWEST_CASES, len(cases), most):
             run.reporter.warn("--max-minutes left too little time to compare the models.")
             continue
@@ -60,6 +62,11 @@ def choose_defaults(
         trained = next(name for name in best_first if name not in RULES)
         is_few = len(ranked) < FEWEST_CASES
         best = trained if is_few else best_first[0]
+        # A live rule is of no use until events are sent, so it has to win clearly.
+        if best in LIVE_RULES:
+            rival = next(name for name in best_first if name not in LIVE_RULES)
+            gains = np.array([scores[best][HEADLINE], scores[rival][HEADLINE]])
+            best = best if is_clearly_better(gains, ranked.users) else rival
         if (old := inherited.get(question)) and (is_few or run.warm):
             gains = np.array([scores[best][HEADLINE], scores[old][HEADLINE]])
             best = best if is_clearly_better(gains, ranked.users) else old
@@ -92,13 +99,14 @@ def judge_on_test(version: Version, data: Dataset, most: int, run: Run) -> Manif
     manifest = version.manifest
     recommender = Recommender(version, serving_runtime(version, run))
     defaults, verdicts = dict(manifest.question_defaults), dict(manifest.verdicts)
+    replay = replay_of(recommender, data)
     asked = data.ask(data.split.test_period, max(most // 3, min(most, 2 * FEWEST_CASES)))
     for question, cases, stage in _in_turn(asked, run, "testing"):
         default = str(recommender.registry.choose(question=question))
         trained = verdicts[question]["model"] if question in verdicts else default
         wanted = {trained, default, *RULES, "blend", WITHOUT_NETWORK}
         keys = [key for key in recommender.registry.model_keys if str(key) in wanted]
-        ranked, tables = _rank(recommender, keys, cases, stage)
+        ranked, tables = _rank(recommender, keys, cases, replay, stage)
         verdict = judge(ranked, tables, trained, default)
         if (gain := verdict["gain"]) and gain["difference"] < 0 and is_clear(gain):
             defaults[question] = verdict["best_rule"]
@@ -125,24 +133,29 @@ def _in_turn(
         run.reporter.progress(stage, (done + 1) / len(asked))
 
 
+def replay_of(recommender: Recommender, data: Dataset) -> Replay | None:
+    """None where the held-out events lie all over the log: those are ranked as in the papers."""
+    if not data.holdout.is_by_time:
+        return None
+    return Replay.after_log_of(recommender.manifest, recommender.live, data.log)
+
+
 def _rank(
-    recommender: Recommender, keys: Sequence[ModelKey], cases: Cases, run: Run
+    recommender: Recommender,
+    keys: Sequence[ModelKey],
+    cases: Cases,
+    replay: Replay | None,
+    run: Run,
 ) -> tuple[Cases, dict[str, Ints]]:
     """The cases that there was time for, and each model's lists for them."""
     rankers = {str(key): local_ranker(recommender, **key._asdict()) for key in keys}
-    parts: dict[str, list[Ints]] = {name: [] for name in rankers}
-    done, deadline = 0, max(run.deadline, run.clock() + LEAST_SECONDS)
-    for chunk in cases.growing_chunks():
-        for name, ranker in rankers.items():
-            parts[name].append(metrics.as_table(ranker(chunk)))
-        done += len(chunk)
-        if run.clock() > deadline:
-            break
-    return cases[:done], {name: np.concatenate(tables) for name, tables in parts.items()}
+    live = set(map(str, recommender.registry.live_keys))
+    deadline = max(run.deadline, run.clock() + LEAST_SECONDS)
+    return rank_cases(cases, rankers, replay, live, lambda _: run.clock() > deadline)
 
 
 def _with_default_modes(manifest: Manifest, best_first: list[str]) -> dict[str, Any]:
-    modes = dict(map(ModelKey.parse, reversed(best_first)))
+    modes = dict(ModelKey.parse(name) for name in reversed(best_first) if name not in LIVE_RULES)
     return {
         name: entry.model_copy(update={"default_mode": modes.get(name, entry.default_mode)})
         for name, entry in manifest.models.items()

@@ -1,5 +1,6 @@
 """The checks that a new version passes before it goes live."""
 
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +12,15 @@ from segue.bundle.publishing import Draft, Publisher
 from segue.data.history import History
 from segue.ranking.recommender import Recommender
 from segue.ranking.request import Request
+from segue.search.query import Ranked
 from segue_training.data.cases import Cases
 from segue_training.data.dataset import Dataset
-from segue_training.evaluation.metrics import ndcg_of
-from segue_training.evaluation.verdict import ORDER
+from segue_training.evaluation.metrics import score
+from segue_training.evaluation.rankers import rank_cases
+from segue_training.evaluation.replay import Replay, for_replay
+from segue_training.evaluation.verdict import HEADLINE, ORDER
 from segue_training.loop.run import Run
-from segue_training.release.defaults import is_clearly_better
+from segue_training.release.defaults import is_clearly_better, replay_of
 from segue_training.trainers.counts.tables import COUNTS
 from segue_training.trainers.validation import serving_runtime
 
@@ -27,6 +31,7 @@ TOLERANCE = 0.05
 STALE_TOLERANCE = 0.2
 """The same, where the live models have learned later events than the new ones that are tested."""
 FEWEST_CASES, MOST_CASES = 30, 1_500
+MOST_REPLAYED = 500
 
 
 class Judgement(NamedTuple):
@@ -70,13 +75,21 @@ def check_retraining(
         )
     if is_fresher:
         ours = _with_counts_until(ours, their_end, data, publisher.draft())
-    recommenders = [Recommender(one, serving_runtime(one, run)) for one in (ours, theirs)]
-    for cases in compared:
-        gains = np.array([_gains(recommender, data, cases) for recommender in recommenders])
+    recommenders = [for_replay(one, serving_runtime(one, run), data.log) for one in (ours, theirs)]
+    # Both are judged with no live events, and then both with the same ones.
+    trials: list[tuple[str, int, list[Replay | None]]] = [("", MOST_CASES, [None, None])]
+    if data.holdout.is_by_time:
+        replays = [replay_of(recommender, data) for recommender in recommenders]
+        trials.append((", with live events", MOST_REPLAYED, replays))
+    for (how, most, replays), all_cases in product(trials, compared):
+        cases = all_cases[:most]
+        sides = zip(recommenders, replays, strict=True)
+        gains = np.array([_gains(*side, data, cases) for side in sides])
         now, before = gains.mean(axis=1).tolist()
         if now < (1 - tolerance) * before and is_clearly_better(gains[::-1], cases.users):
+            question = ORDER[cases.question].lower()
             return Judgement(
-                f"it is clearly worse than the live version ({ORDER[cases.question].lower()}): "
+                f"it is clearly worse than the live version ({question}{how}): "
                 f"NDCG@10 is {now:.4f} against {before:.4f}, on {len(cases):,} held-out cases"
             )
     return Judgement()
@@ -118,19 +131,19 @@ def _unknown_to(theirs: Version, ours: Version, data: Dataset) -> Bools:
     return times > then.known_until
 
 
-def _gains(recommender: Recommender, data: Dataset, cases: Cases) -> Floats:
+def _gains(recommender: Recommender, replay: Replay | None, data: Dataset, cases: Cases) -> Floats:
     """Each case's NDCG@10 with this version's default. Its items are numbered in its own way."""
     own = recommender.catalog.lookup(data.catalog.ids)
     plan, type_names = recommender.plan(Request()), ("", *data.event_types)
-    gains = []
-    for chunk in cases.growing_chunks():
+
+    def rank(chunk: Cases) -> list[Ranked]:
         jobs = []
-        for (items, times, types), at, cart in zip(
-            chunk.histories(), chunk.at, chunk.carts, strict=True
+        for (items, times, types), at, cart, context in zip(
+            chunk.histories(), chunk.at, chunk.carts, chunk.contexts, strict=True
         ):
-            known = own[items] >= 0
-            history = History(own[items][known], times[known], types[known])
-            cart = np.sort(own[cart][own[cart] >= 0])
-            jobs.append(recommender.resolver.job(plan, history, at, cart, type_names))
-        gains.append(ndcg_of(recommender.rank_jobs(jobs), [own[items] for items in chunk.answers]))
-    return np.concatenate(gains)
+            history, cart = History(own[items], times, types), np.sort(own[cart])
+            jobs.append(recommender.resolver.job(plan, history, at, cart, type_names, context))
+        return recommender.rank_jobs(jobs)
+
+    _, tables = rank_cases(cases, {"default": rank}, replay, {"default"}, lambda _: False)
+    return score(tables["default"], [own[items] for items in cases.answers])[HEADLINE]

@@ -1,6 +1,7 @@
 """`refresh --log`: adding to a version's counts the events that they don't cover yet."""
 
 import time
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from segue_training.data.counted import CountedEvents, influence
 from segue_training.data.ledger import ANY_USER, Ledger
 from segue_training.data.splits import with_ties_shuffled
 from segue_training.loop.run import Reporter
+from segue_training.trainers.counts import live
 from segue_training.trainers.counts.tables import COUNTS
 
 
@@ -65,6 +67,7 @@ def recount(
     )
     for model in filter(manifest.models.__contains__, COUNTS):
         COUNTS[model](events, old, draft)
+    live.add_events(replace(log, times=np.minimum(log.times, end)), is_new, old, catalog, draft)
     ledger.save(draft)
     summary = summary.model_copy(update={"counted_until": end})
     return manifest.model_copy(update={"data": summary}), int(is_new.sum())

@@ -61,7 +61,7 @@ def refresh(
         if log is not None:
             frame = catalogs.with_log_items(frame, log, old.manifest.title_column)
         listed = set(update["item_id"])
-        retired_ids = catalogs.retired_ids(old) | set(frame["item_id"] if replace else ())
+        retired_ids = old.retired_ids() | set(frame["item_id"] if replace else ())
         retired_ids -= listed
         was_retired = np.isin(np.arange(len(frame)), old.table(RETIRED))
         is_retired = catalogs.is_among(frame, retired_ids)

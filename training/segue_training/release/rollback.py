@@ -36,11 +36,11 @@ def _with_live_catalog(
     retyped = {name for name, dtype in now.schema.items() if then.schema.get(name, dtype) != dtype}
     _, frame = catalogs.merge(then.drop(retyped - set(old.manifest.text_columns)), now)
     on_offer = set(now["item_id"]) - set(now["item_id"].gather(live.table(RETIRED)))
-    is_retired, retired_ids = ~catalogs.is_among(frame, on_offer), catalogs.retired_ids(live)
+    is_retired, retired_ids = ~catalogs.is_among(frame, on_offer), live.retired_ids()
     if (
         frame.equals(then)
         and np.array_equal(np.flatnonzero(is_retired), old.table(RETIRED))
-        and retired_ids == catalogs.retired_ids(old)
+        and retired_ids == old.retired_ids()
     ):
         return old
     draft = publisher.draft()

@@ -10,6 +10,7 @@ from segue_training.config.settings import Settings
 from segue_training.data.dataset import Dataset
 from segue_training.loop.run import Run
 from segue_training.trainers.blend import trainer as blend
+from segue_training.trainers.counts import live
 from segue_training.trainers.counts.tables import CountingTrainer
 from segue_training.trainers.epic import trainer as epic
 from segue_training.trainers.isdsrec import trainer as isdsrec
@@ -43,9 +44,10 @@ TRAINERS = {
         rule: Trainer(CountingTrainer(rule), 0.03, baseline=True)
         for rule in ("popular", "followers", "repeats", "together")
     },
+    "trending": Trainer(live, 0.03, baseline=True),
     "isdsrec": Trainer(isdsrec, 3.5, isdsrec.ITEM_SECONDS),
     "epic": Trainer(epic, 0.8, epic.ITEM_SECONDS, needs=("isdsrec",)),
-    "blend": Trainer(blend, 0.9, needs=("isdsrec",)),
+    "blend": Trainer(blend, 1.4, needs=("isdsrec",)),
 }
 
 

@@ -7,7 +7,7 @@ import torch
 
 from segue.bundle.opening import Version
 from segue.ranking.loading import open_runtime
-from segue.ranking.model_choice import LoadedModels
+from segue.ranking.model_choice import bundle_scorers
 from segue.runtimes import Runtime
 from segue.search.query import Scorer
 from segue_training.data.cases import Cases
@@ -20,7 +20,7 @@ K = 10
 
 def serving_scorers(version: Version, run: Run) -> dict[str, Scorer]:
     """The models that have already been written into the version, as they will be served."""
-    return LoadedModels(version, serving_runtime(version, run)).by_name()
+    return bundle_scorers(version, serving_runtime(version, run))
 
 
 def serving_runtime(version: Version, run: Run) -> Runtime:

@@ -5,7 +5,7 @@ bundle lists its features by name, so old bundles are not affected. Never change
 computes: add a new name.
 """
 
-from segue.ranking.features import of_counts, of_models, of_user
+from segue.ranking.features import of_counts, of_live, of_models, of_user
 from segue.ranking.features.named import FEATURES, Candidates, FeatureList
 
-__all__ = ["FEATURES", "Candidates", "FeatureList", "of_counts", "of_models", "of_user"]
+__all__ = ["FEATURES", "Candidates", "FeatureList", "of_counts", "of_live", "of_models", "of_user"]

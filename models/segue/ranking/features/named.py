@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from segue.arrays import Floats, Ints
+from segue.ranking.live_signals import LiveCandidates
 from segue.ranking.signals import Signals
 from segue.scorers.batch import Tally, lazy
 from segue.search.lists import Lists
@@ -27,9 +28,9 @@ class Candidates:
         return self.signals.tables.item_stats.take(self.lists.items, axis=0)
 
 
-Compute = Callable[[Candidates], Floats]
-"""Gives [rows, candidates]."""
-Kind = Literal["models", "counts", "other"]
+Compute = Callable[[Any], Floats]
+"""From `Candidates`, or for the kind `live` from `LiveCandidates`, to [rows, candidates]."""
+Kind = Literal["models", "counts", "other", "live"]
 """What a feature comes from. An item with no events has 0 in each one of `counts`."""
 
 
@@ -65,7 +66,7 @@ class FeatureList:
             for compute, pairs in rows.items()
         ]
 
-    def __call__(self, candidates: Candidates) -> Floats:
+    def __call__(self, candidates: Candidates | LiveCandidates) -> Floats:
         """[names, candidates]."""
         columns = np.empty((self._size, len(candidates.lists.items)), np.float32)
         for compute, rows, places in self._steps:

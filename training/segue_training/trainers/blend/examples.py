@@ -1,6 +1,6 @@
 """The reranker's training examples: held-out cases, run through the blend's own stages."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -10,6 +10,7 @@ from segue.arrays import Array, Bools, Floats, Ints, owners, ranges
 from segue.data.visits import Question, is_new_visit
 from segue.ranking.blend import LARGEST_BATCH, Blend, Recipe
 from segue.ranking.features import FEATURES, Candidates
+from segue.ranking.live_signals import LiveCandidates
 from segue.search.lists import NO_SCORES, Lists, flatten
 from segue.search.query import Query
 from segue_training.data.cases import Cases
@@ -25,7 +26,7 @@ HIDDEN = 0.02
 
 @dataclass(frozen=True)
 class LabelledLists:
-    """Candidate lists laid end to end. Each has at least one right item."""
+    """Candidate lists laid end to end."""
 
     features: Array
     """[candidates, features], in 16 bits."""
@@ -50,6 +51,11 @@ class LabelledLists:
         per_list = (self.lengths[lists], self.users[lists], self.answers[lists])
         return type(self)(self.features[rows], self.is_right[rows], *per_list)
 
+    def answered(self, chosen: Bools | bool = True) -> Self:
+        """Of the chosen lists, those that have a right item. The others teach nothing."""
+        has_right = np.bincount(owners(self.lengths)[self.is_right], minlength=len(self)) > 0
+        return self.select((has_right & chosen).nonzero()[0])
+
 
 def gather(
     blend: Blend, recipe: Recipe, data: Dataset, cases: Cases, most: int, run: Run
@@ -57,11 +63,7 @@ def gather(
     """Lists for the cases, a chunk at a time, until there are `most` or the time is up."""
     rng = np.random.default_rng(run.seed)
     for chunk in cases.growing_chunks(LARGEST_BATCH):
-        queries = data.queries(chunk, K)
-        again = (rng.random(len(chunk)) < VARIED).nonzero()[0]
-        queries += [_varied(queries[row], chunk[row : row + 1], data, rng) for row in again]
-        chunk = chunk[np.append(np.arange(len(chunk)), again)]
-
+        queries, chunk = varied(data.queries(chunk, K), chunk, data, rng)
         questions = np.array([query.question(data.summary.by_day) for query in queries])
         parts = []
         for question in np.unique(questions):
@@ -69,19 +71,33 @@ def gather(
             candidates, features = blend.gather([queries[row] for row in rows], Question(question))
             if "isdsrec" in recipe.features:
                 _hide_counts(candidates, features, recipe, rng)
-            parts.append(_with_answers(candidates, features, chunk[rows]))
+            own = chunk[rows]
+            parts.append(labelled(candidates, features, own.answers, own.users).answered())
         yield (lists := LabelledLists.join(parts))
         if (most := most - len(lists)) <= 0 or not run.seconds_left():
             return
 
 
-def _with_answers(candidates: Candidates, features: Floats, cases: Cases) -> LabelledLists:
-    answers = Lists(*flatten([items[items >= 0] for items in cases.answers]), NO_SCORES)
-    is_right = candidates.signals.is_in(candidates.lists, answers)
-    totals = np.array([len(items) for items in cases.answers])
+def labelled(
+    candidates: Candidates | LiveCandidates,
+    features: Floats,
+    answers: Sequence[Ints] | Array,
+    users: Ints,
+) -> LabelledLists:
+    right = Lists(*flatten([items[items >= 0] for items in answers]), NO_SCORES)
+    is_right = candidates.signals.is_in(candidates.lists, right)
+    totals = np.array([len(items) for items in answers])
     by_candidate = features.T.astype(np.float16, order="C")
-    lists = LabelledLists(by_candidate, is_right, candidates.counts, cases.users, totals)
-    return lists.select(np.unique(owners(candidates.counts)[is_right]))
+    return LabelledLists(by_candidate, is_right, candidates.counts, users, totals)
+
+
+def varied(
+    queries: list[Query], cases: Cases, data: Dataset, rng: np.random.Generator
+) -> tuple[list[Query], Cases]:
+    """The queries and their cases, with some of them asked once more in another way."""
+    again = ((rng.random(len(cases)) < VARIED) & (cases.ends > cases.starts)).nonzero()[0]
+    more = [_varied(queries[row], cases[row : row + 1], data, rng) for row in again]
+    return queries + more, cases[np.append(np.arange(len(cases)), again)]
 
 
 def _varied(query: Query, case: Cases, data: Dataset, rng: np.random.Generator) -> Query:

@@ -13,6 +13,8 @@ from segue_training.evaluation.metrics import ideal_dcg
 from segue_training.trainers.blend.examples import K, LabelledLists
 
 HIDDEN = 32
+FEWEST_LISTS = 60
+"""With fewer, nothing is fitted."""
 BATCH, CHECKS = 64, 9
 EPOCHS, FEWEST_STEPS, MOST_STEPS = 10, 45, 900
 NEGATIVES = 120

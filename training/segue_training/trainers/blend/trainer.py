@@ -24,6 +24,7 @@ from segue.ranking.features import FEATURES
 from segue.ranking.reranker import Weights
 from segue.ranking.signals import FROM_NETWORK, FROM_PARTNER, Models, Tables
 from segue.scorers import popular
+from segue.search.query import Scorer
 from segue_training.config.settings import Settings
 from segue_training.data.cases import Cases
 from segue_training.data.counted import CountedEvents
@@ -31,7 +32,8 @@ from segue_training.data.dataset import Dataset
 from segue_training.evaluation.metrics import ndcg_of
 from segue_training.loop.run import Run
 from segue_training.trainers.blend.examples import K, LabelledLists, gather
-from segue_training.trainers.blend.reranker import fit_reranker, prior, widened
+from segue_training.trainers.blend.live import fit_live
+from segue_training.trainers.blend.reranker import FEWEST_LISTS, fit_reranker, prior, widened
 from segue_training.trainers.counts.tables import COUNTS
 from segue_training.trainers.validation import serving_scorers
 
@@ -39,9 +41,10 @@ PARTNER = "epic:inline"
 PARTNER_CASES = 3_000
 MOST_LISTS = 6_000
 """Of each question, for each mode."""
-FEWEST_LISTS = 60
 EARLIER_PERIODS = 4
 PER_USER = 100
+LIVE_SHARE = 0.4
+"""Of a limited time."""
 TUNING_RATE = 0.005
 """The learning rate when going on from fitted weights."""
 SOURCES = {
@@ -60,19 +63,51 @@ def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: D
     COUNTS["blend"](data.counted(), None, draft)
     kept = run.warm and run.warm.manifest.models.get("blend")
     # A warm start with few new events keeps the live weights, if their partner is still trained.
-    if (
-        kept
-        and len(data.split.validation) < PARTNER_CASES
-        and (kept.config["partner"] is None or "epic" in so_far.manifest.models)
+    if kept and (
+        len(data.split.validation) >= PARTNER_CASES
+        or (kept.config["partner"] and "epic" not in so_far.manifest.models)
     ):
+        kept = None
+    columns = run.warm and run.warm.manifest.context_columns
+    if kept and kept.config.get("live") and columns == so_far.manifest.context_columns:
         return kept
     others = serving_scorers(so_far, run)
+    entry = kept or _fit_first_half(data, settings, run.share(1 - LIVE_SHARE), so_far, others)
+    entry = _with_live_half(entry, entry, data, data.split.validation_period, so_far, others, run)
+    run.reporter.progress("blend", 1)
+    return entry
+
+
+def _with_live_half(
+    entry: ModelEntry,
+    first_half: ModelEntry,
+    data: Dataset,
+    held: Bools,
+    version: Version,
+    others: Mapping[str, Scorer],
+    run: Run,
+) -> ModelEntry:
+    """`entry`, with a live half that is fitted to correct `first_half` on the `held` events."""
+    trained = TrainedBlend.model_validate(first_half.config)
+    tables, models = (
+        Tables(version, popular.find(others)),
+        load_models(version, others, trained.partner),
+    )
+    live = fit_live(data, held, version, others, Blend(trained.full, tables, models), run)
+    return entry.model_copy(update={"config": entry.config | {"live": live.model_dump()}})
+
+
+def _fit_first_half(
+    data: Dataset, settings: Settings, run: Run, so_far: Version, others: Mapping[str, Scorer]
+) -> ModelEntry:
     models = load_models(so_far, others, None)
     tables = Tables(so_far, popular.find(others))
     ties = data.unordered_ties or data.holdout.kind == "time"
     counts = Recipe(
         sources=SOURCES,
-        features=tuple(name for name, feature in FEATURES.items() if feature.kind != "models"),
+        features=tuple(
+            name for name, feature in FEATURES.items() if feature.kind in ("counts", "other")
+        ),
         unordered_ties=tuple(q for q in Question if ties or q != Question.NEXT_EVENT),
     )
     full = _with_source(counts, "isdsrec", FROM_NETWORK, "isdsrec")
@@ -80,7 +115,7 @@ def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: D
 
     of_full = _gather(full, tables, models, data, asked, run.share(0.25))
     periods = list(data.earlier_periods(EARLIER_PERIODS))
-    run.reporter.progress("blend", 0.3)
+    run.reporter.progress("blend", 0.2)
     # With no earlier period, `counts` is no head start for the full blend, only a comparison.
     fewer = {
         question: cases[: None if periods else MOST_LISTS] for question, cases in asked.items()
@@ -96,7 +131,7 @@ def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: D
         with _recounted(data.counted(before), so_far) as earlier:
             cases = data.ask(period, settings.blend.cases, PER_USER)
             _gather(counts, earlier, models, data, cases, stage, of_counts, len(periods))
-        run.reporter.progress("blend", 0.4 + 0.4 * number / len(periods))
+        run.reporter.progress("blend", 0.3 + 0.3 * number / len(periods))
     counts = _fitted(counts, of_counts, None, run.seed)
     full = _fitted(full, of_full, counts if periods else None, run.seed)
 
@@ -110,7 +145,6 @@ def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: D
             examples = _gather(joint, tables, models, data, asked, run)
             joint = _fitted(joint, examples, full, run.seed)
             trained = TrainedBlend(full=joint, counts=counts, partner=PARTNER)
-    run.reporter.progress("blend", 1)
     return ModelEntry(config=trained.model_dump(), default_mode=None, facts=facts)
 
 
@@ -128,6 +162,7 @@ def learn_test_period(data: Dataset, settings: Settings, run: Run, measured: Ver
     models = load_models(measured, others, trained.partner)
     # Items that were first met in the test period are no secret any more.
     data = replace(data, rankable=np.ones_like(data.rankable))
+    whole_run, run = run, run.share(1 - LIVE_SHARE)
     examples: dict[str, Examples] = {"full": defaultdict(list), "counts": defaultdict(list)}
     assert data.log.times is not None
     assert data.holdout.cuts is not None
@@ -145,7 +180,9 @@ def learn_test_period(data: Dataset, settings: Settings, run: Run, measured: Ver
         mode: _fitted(recipe := getattr(trained, mode), own, recipe, run.seed)
         for mode, own in examples.items()
     }
-    return entry.model_copy(update={"config": trained.model_copy(update=recipes).model_dump()})
+    tuned = entry.model_copy(update={"config": trained.model_copy(update=recipes).model_dump()})
+    held = data.split.validation_period | data.split.test_period
+    return _with_live_half(tuned, entry, data, held, measured, others, whole_run)
 
 
 def _with_source(recipe: Recipe, source: str, count: int, *features: str) -> Recipe:

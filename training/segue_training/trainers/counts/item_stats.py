@@ -44,8 +44,10 @@ def count(events: CountedEvents, old: Version | None, draft: Draft) -> None:
         if len(events.items):
             first_sold = stats[:, Stat.BUYERS] == 0
             stats[first_sold, BY_BUYER] = _buyer_stats(events)[first_sold, BY_BUYER]
-            before = events.carried_over(old.table(popular.TABLE))
-            stats[:, Stat.DRIFT] += _log_share(_popularity(draft)) - _log_share(before)
+            # A blend that reads no live counts has only this to tell it what has changed.
+            if not old.manifest.models["blend"].config.get("live"):
+                before = events.carried_over(old.table(popular.TABLE))
+                stats[:, Stat.DRIFT] += _log_share(_popularity(draft)) - _log_share(before)
     for column, (factors, half_life) in zip(Stat, _sales(events), strict=False):
         earlier = events.carried_over(stats[:, column], half_life)
         stats[:, column] = earlier + events.per_item(half_life, factors)
