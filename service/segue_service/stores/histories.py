@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import threading
 import time
 import unicodedata
 from collections import defaultdict
@@ -190,6 +191,8 @@ class Histories:
     async def _extend(
         self, users: Sequence[str], add: Callable[[str, StoredHistory, float, Writes], Added]
     ) -> Counts:
+        loop_thread = threading.get_ident()
+
         def change(values: list[bytes | None], markers: Markers) -> tuple[Writes, Counts]:
             writes, accepted, duplicates = Writes(), 0, 0
             pause_at = time.perf_counter() + SLICE_SECONDS
@@ -199,8 +202,8 @@ class Histories:
                 accepted, duplicates = accepted + len(added.accepted), duplicates + added.duplicates
                 if added.accepted:
                     self._save(writes, user, history)
-                if time.perf_counter() > pause_at:
-                    time.sleep(0)  # A long change runs in a thread. This hands over the GIL.
+                if time.perf_counter() > pause_at and threading.get_ident() != loop_thread:
+                    time.sleep(0)  # Hands the GIL to the event loop.
                     pause_at = time.perf_counter() + SLICE_SECONDS
             return writes, (accepted, duplicates)
 
