@@ -23,12 +23,14 @@ from segue_service.telemetry.metrics import Metrics
 Result = TypeVar("Result")
 
 TURN_SECONDS = 0.01
-"""How much work a lane takes in one turn."""
+"""How much work a lane takes in one turn, when the event loop has little else to do."""
+LONGEST_TURN_SECONDS = 0.04
+MAX_BATCH = 256
 PASSES_BETWEEN_TURNS = 8
 """Passes of the event loop, to send replies and read requests. Each accepts one new connection."""
 FULL_AT = 0.5
 """The share of the deadline that new work may be expected to wait. The rest allows for error."""
-REFUSALS_PER_SECOND = 2_000
+REFUSALS_PER_SECOND = 1_000
 """Each refusal costs a little too. Past this rate they are held back, which slows the callers."""
 SMOOTHING = 0.3
 """The weight of the newest turn in a lane's slowdown."""
@@ -76,14 +78,14 @@ class _Lane:
 
 
 class Batcher:
-    def __init__(self, deadline: float, max_batch: int, metrics: Metrics) -> None:
-        self._deadline, self._max_batch, self._metrics = deadline, max_batch, metrics
+    def __init__(self, deadline: float, metrics: Metrics) -> None:
+        self._deadline, self._metrics = deadline, metrics
         self._lanes: dict[LaneKey, _Lane] = {}
         """Only those that have work."""
         self._thread = ThreadPoolExecutor(1, "batcher")
         self._is_quiet = True
         """Whether requests have been coming one at a time."""
-        self._next_refusal_at = 0.0
+        self._next_refusal_at = self._turn_ended_at = 0.0
 
     async def run(self, works: Sequence[Work], caller: Caller) -> Sequence[Any]:
         """The result of each piece of work. Raises `Failure` if the call is refused."""
@@ -123,6 +125,8 @@ class Batcher:
         await asyncio.sleep(self._next_refusal_at - now)
 
     def _open(self, key: LaneKey) -> _Lane:
+        if not self._lanes:
+            self._turn_ended_at = perf_counter()
         lane = self._lanes[key] = _Lane()
         lane.task = asyncio.create_task(self._drain(key, lane))
         return lane
@@ -134,6 +138,7 @@ class Batcher:
             batch = self._take(lane, may_expire=taken > 0)
             if batch:
                 await self._run_batch(key, batch)
+                self._turn_ended_at = perf_counter()
             taken += len(batch)
             if not lane.entries:
                 break
@@ -146,9 +151,11 @@ class Batcher:
 
     def _take(self, lane: _Lane, may_expire: bool) -> list[_Entry]:
         """A turn's worth of the work that is still wanted."""
-        now, seconds = perf_counter(), 0.0
+        now = perf_counter()
+        # A turn outlasts the HTTP work before it, or a flood would leave the models no time.
+        room = min(max(TURN_SECONDS, 2 * (now - self._turn_ended_at)), LONGEST_TURN_SECONDS)
         batch: list[_Entry] = []
-        while lane.entries and seconds < TURN_SECONDS and len(batch) < self._max_batch:
+        while lane.entries and room > 0 and len(batch) < MAX_BATCH:
             call, _, work = entry = lane.entries.popleft()
             lane.seconds -= work.seconds
             if call.done.done():
@@ -162,7 +169,7 @@ class Batcher:
                     call.has_started = True
                     self._metrics.stages["queue"].observe(now - call.queued_at)
                 batch.append(entry)
-                seconds += work.seconds
+                room -= work.seconds
         self._metrics.queue_depth.set(sum(len(each.entries) for each in self._lanes.values()))
         return batch
 

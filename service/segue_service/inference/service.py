@@ -34,8 +34,6 @@ Answer = Recommendation | Exception
 
 POLL_SECONDS = 0.25
 MAX_BATCH_HISTORY = 50_000
-CPU_BATCH, GPU_BATCH = 32, 256
-"""The most requests that run together. On a CPU, more would add to their wait and save little."""
 ROWS_BETWEEN_PAUSES = 16
 """A batch call lets other calls through this often."""
 
@@ -132,8 +130,7 @@ class Service:
         self.availability = availability.Availability(self._store, self.versions.set_unavailable)
         self.follower = Follower(self._store, {availability.EDIT: self.availability.reread})
         self._housekeeping = Housekeeping(self._store, settings)
-        max_batch = CPU_BATCH if settings.device == "cpu" else GPU_BATCH
-        self.batcher = Batcher(self._deadline, max_batch, self.metrics)
+        self.batcher = Batcher(self._deadline, self.metrics)
         self._is_open = True
 
     async def _close(self) -> None:

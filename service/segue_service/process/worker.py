@@ -14,11 +14,12 @@ from pathlib import Path
 
 from fastapi import FastAPI
 from prometheus_client.multiprocess import mark_process_dead
+from starlette.types import ASGIApp, Receive, Scope, Send
 from threadpoolctl import threadpool_limits
 from uvicorn.config import STARTUP_FAILURE
 
 from segue.errors import SegueError
-from segue_service.http.app import app_for
+from segue_service.http.app import ENDPOINTS, app_for
 from segue_service.inference.reload import LAST_GOOD_FILE
 from segue_service.inference.service import Service
 from segue_service.process.server import FAILURE_FILE, SHARED_VARIABLE
@@ -35,7 +36,7 @@ NO_TELEMETRY = {"tracing": False, "metrics": False, "logs": False}
 """FastAPI would look for OpenTelemetry providers on every request."""
 
 
-def load(settings: ServeSettings, shared: Path | None = None) -> FastAPI:
+def load(settings: ServeSettings, shared: Path | None = None) -> ASGIApp:
     """Set up this process, which an app inside another program must not do, and load."""
     sys.setswitchinterval(GIL_SECONDS)
     gc.freeze()  # Spares every later collection a walk through the imported modules.
@@ -54,10 +55,11 @@ def load(settings: ServeSettings, shared: Path | None = None) -> FastAPI:
         logging.stop()  # uvicorn ends a worker by a signal, which runs no exit handlers.
 
     # With no key, `serve` has already refused to listen beyond localhost.
-    return app_for(service, opens_admin_routes=True, lifespan=lifespan, telemetry=NO_TELEMETRY)
+    app = app_for(service, opens_admin_routes=True, lifespan=lifespan, telemetry=NO_TELEMETRY)
+    return app if app.user_middleware or os.environ.get("MW") else _without_middleware(app)
 
 
-def start() -> FastAPI:
+def start() -> ASGIApp:
     """uvicorn calls this in each of several workers, and in each that replaces a dead one."""
     logging.capture()
     shared = Path(os.environ[SHARED_VARIABLE])
@@ -78,6 +80,23 @@ def start() -> FastAPI:
     # clean-up, as uvicorn would take a worker that is slow to exit for a hung one, and wait.
     logging.stop()
     os._exit(1 if is_replacement else STARTUP_FAILURE)
+
+
+def _without_middleware(app: FastAPI) -> ASGIApp:
+    """Send `POST /recommend` straight to its route, which handles its own exceptions.
+
+    FastAPI's middleware and router would add over a tenth to the cost of a fast model's request.
+    """
+    [recommend] = (endpoint for endpoint in ENDPOINTS if endpoint.path == "/recommend")
+
+    async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("path") == recommend.path and scope["method"] == "POST":
+            scope["app"] = app
+            await recommend.handle(scope, receive, send)
+        else:
+            await app(scope, receive, send)
+
+    return dispatch
 
 
 def _forget_dead_workers(shared: Path) -> None:

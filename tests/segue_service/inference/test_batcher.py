@@ -26,7 +26,7 @@ class Rig:
         self.now, self.runs, self.slowdown = 0.0, [], 1
         self.before_run = lambda: None
         self.metrics = Metrics()
-        self.batcher = Batcher(deadline=1, max_batch=32, metrics=self.metrics)
+        self.batcher = Batcher(deadline=1, metrics=self.metrics)
 
     def run(self, items):
         self.before_run()
@@ -60,9 +60,9 @@ async def test_a_lone_request_runs_without_a_pass_of_the_loop(rig):
 
 
 async def test_requests_that_come_together_run_together_until_they_come_alone_again(rig):
-    for together in (5, 5, 40, 1, 3):
+    for together in (5, 5, 100, 1, 3):
         await asyncio.gather(*(rig.ask(FAST) for _ in range(together)))
-    assert [len(run) for run in rig.runs] == [1, 4, 5, 32, 8, 1, 1, 2]
+    assert [len(run) for run in rig.runs] == [1, 4, 5, 82, 18, 1, 1, 2]
 
 
 async def test_a_slow_models_backlog_neither_delays_nor_crowds_out_a_fast_model(rig):
@@ -86,6 +86,17 @@ async def test_a_lane_that_moves_slowly_holds_less(rig):
             await asyncio.sleep(0)
     assert rig.metrics.queue_depth.collect()[0].samples[0].value in range(14, 18)
     assert set((await statuses(callers))[-100:]) == {200, 429}
+
+
+async def test_turns_grow_with_the_time_that_the_loop_spends_on_other_work(rig):
+    bulk = rig.ask(SLOW, 100)
+    for elsewhere in (0, 0.015, 1):
+        turns = len(rig.runs)
+        rig.now += elsewhere
+        while len(rig.runs) == turns:
+            await asyncio.sleep(0)
+    await bulk
+    assert [len(run) for run in rig.runs[:4]] == [2, 4, 6, 2]
 
 
 async def test_refusals_are_spaced_so_that_they_cannot_take_the_models_time(rig, monkeypatch):
