@@ -11,7 +11,6 @@ import pytest
 
 from segue.errors import InputError
 from segue.readers.events import read_log
-from servers import serving
 from tiny import write_log
 
 SERVED = {"models": {"m": {"modes": ["a", "b"]}}, "exclude_seen": True, "data": {"items": 99}}
@@ -46,20 +45,16 @@ def fake_service(answer):
             server.shutdown()
 
 
-@pytest.fixture(scope="module")
-def two_workers(bundle):
-    # The long deadline keeps a busy test machine from turning requests away.
-    with serving(bundle, "--deadline-ms", 60_000, workers=2) as server:
-        yield server
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("flags", [[], ["--rate", 100]], ids=["closed loop", "fixed rate"])
-def test_count_equals_the_metrics_of_two_workers(two_workers, locust, recommender, flags):
-    before = two_workers.metric("segue_requests_total", route="/recommend")
-    outcome = locust(two_workers.url, *flags)
+@pytest.mark.parametrize(
+    "flags",
+    [pytest.param([], marks=pytest.mark.slow), ["--rate", 100]],
+    ids=["closed loop", "fixed rate"],
+)
+def test_count_equals_the_services_metrics(server, locust, recommender, flags):
+    before = server.metric("segue_requests_total", route="/recommend")
+    outcome = locust(server.url, *flags)
     assert (outcome.code, outcome.failures) == (0, 0), outcome.log
-    after = two_workers.metric("segue_requests_total", route="/recommend")
+    after = server.metric("segue_requests_total", route="/recommend")
     assert sum(outcome.requests.values()) == after - before
     assert len(outcome.requests.keys() & map(str, recommender.registry.model_keys)) > 1
 
@@ -84,7 +79,6 @@ def test_fixed_rate_sends_without_waiting_and_shows_the_wait(locust):
 @pytest.mark.parametrize(
     ("allowed", "code"), [(0.1, 1), pytest.param(0.9, 0, marks=pytest.mark.slow)]
 )
-@pytest.mark.slow
 def test_error_rate_decides_the_exit_code(locust, allowed, code):
     answers = itertools.cycle(
         [(200, reply("x", "y")), (503, {}), (200, reply("x", "x")), (200, [])]

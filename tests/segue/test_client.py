@@ -4,6 +4,7 @@ import inspect
 import json
 import threading
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from decimal import Decimal
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -225,3 +226,19 @@ def test_both_clients_have_the_same_methods():
         return {name: inspect.signature(getattr(kind, name)) for name in [*public, "__init__"]}
 
     assert methods(Client) == methods(AsyncClient)
+
+
+def test_threads_that_share_a_client_never_share_its_connections(server, monkeypatch):
+    together, used, request = threading.Barrier(4), [], httpx.Client.request
+
+    def meet(http, *arguments, **options):
+        used.append(http)
+        together.wait(60)
+        return request(http, *arguments, **options)
+
+    monkeypatch.setattr(httpx.Client, "request", meet)
+    with Client(server.url, key="key", timeout=60) as client, ThreadPoolExecutor(4) as pool:
+        sizes = list(pool.map(lambda k: len(client.recommend(k=k).items), range(1, 9)))
+    assert sizes == list(range(1, 9))
+    assert len(set(used[:4])) == len(set(used)) == 4
+    assert all(http.is_closed for http in used)

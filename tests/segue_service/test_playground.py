@@ -19,11 +19,13 @@ import polars as pl
 import pytest
 import uvicorn
 from fastapi import FastAPI, Response
+from fastapi.responses import HTMLResponse
 from playwright.sync_api import expect
 
 from browsers import contrast, open_page
 from segue.bundle.opening import MANIFEST, Bundle
 from segue.bundle.publishing import publishing
+from segue.client import Client
 from segue_service import create_app
 from servers import eventually, in_process
 
@@ -39,6 +41,7 @@ TENT, HELMET, BAG = "tent-plus", "helmet-pro", "sleeping-bag-basic"
 def host():
     app = FastAPI()
     app.get("/picture")(lambda: Response(PICTURE, media_type="image/svg+xml"))
+    app.get("/shop-page")(lambda: HTMLResponse('<link rel="icon" href="data:,">'))
     running = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none"))
     with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as thread:
         thread.submit(running.run, [listener])
@@ -211,11 +214,11 @@ def test_it_opens_on_popular_items_with_prices_and_asks_no_other_host(page, url,
     expect(page.locator("#search-note")).to_have_text("No item has these words.")
 
 
-@pytest.mark.slow
 def test_the_api_docs_work_under_a_prefix_with_no_other_host(page, url):
     asked = []
     page.on("request", lambda request: asked.append(request.url))
     page.goto(url.rstrip("/"))
+    settle(page)
     page.get_by_role("link", name="API docs").click()
     page.locator(".opblock-summary-path", has_text="/healthz").click()
     page.get_by_role("button", name="Try it out").click()
@@ -279,7 +282,6 @@ def test_a_cart_a_time_a_slot_a_boost_and_a_pin_work_and_outlive_a_reload(page, 
     expect(page.locator(".moves")).to_contain_text(f"The pin of “{in_cart['title']}” was dropped")
 
 
-@pytest.mark.slow
 def test_a_click_that_ends_an_edit_acts_on_what_was_clicked(page, url, title):
     visit(page, url, TENT, HELMET, BAG)
     page.get_by_label(f"Age: {title[BAG]}").fill("9")
@@ -294,7 +296,6 @@ def test_a_click_that_ends_an_edit_acts_on_what_was_clicked(page, url, title):
     assert [age for _, age in ages(page)] == [20, 9, 0]
 
 
-@pytest.mark.slow
 def test_the_keyboard_edits_a_history_and_focus_stays_somewhere_harmless(page, url, title):
     visit(page, url, TENT, HELMET)
     page.get_by_label(f"Earlier: {title[HELMET]}").press("Enter")
@@ -318,7 +319,6 @@ def test_the_keyboard_edits_a_history_and_focus_stays_somewhere_harmless(page, u
     expect(history(page)).to_have_count(0)
 
 
-@pytest.mark.slow
 def test_reasons_open_with_a_sentence_about_the_list_shown(page, url, recommender, title):
     cheap = [{"column": "price", "test": "lte", "value": 40}]
     visit(page, url, TENT, HELMET, filters=cheap, modes={"isdsrec": "clean"})
@@ -340,7 +340,6 @@ def test_reasons_open_with_a_sentence_about_the_list_shown(page, url, recommende
         expect(page.get_by_text("Attention is an event’s share")).to_have_count(1 if events else 0)
 
 
-@pytest.mark.slow
 def test_filters_suggest_values_forgive_case_and_narrow_every_model(page, url, recommender):
     catalog = recommender.catalog.frame
     visit(page, url, TENT)
@@ -361,7 +360,6 @@ def test_filters_suggest_values_forgive_case_and_narrow_every_model(page, url, r
     assert len(shown(page, "EPIC")) == min(8, len(fit))
 
 
-@pytest.mark.slow
 def test_a_phone_shows_results_first_with_whole_names_and_nothing_jumps(page, url):
     page.set_viewport_size({"width": 340, "height": 700})
     visit(page, url, TENT, HELMET)
@@ -422,7 +420,6 @@ def test_a_wrong_or_revoked_key_is_asked_for_again_and_nothing_is_lost(page, mou
     assert ["401" in errors.pop() for _ in range(2)] == [True, True]
 
 
-@pytest.mark.slow
 def test_a_new_version_with_other_columns_takes_over_an_open_page(
     page, mount, bundle, recommender, title, tmp_path
 ):
@@ -474,6 +471,24 @@ def test_a_copied_request_runs_as_it_is_and_holds_no_key(page, odd):
         output = subprocess.check_output([runner, "-c", copied], env=environment, text=True)
         places = [output.index(item_id) for item_id in shown(page)]
         assert places == sorted(places)
+
+
+def test_a_page_of_another_origin_can_use_a_token_and_not_the_key(
+    page, mount, bundle, host, errors
+):
+    call = """async ([url, credential, user_id]) => {
+      const headers = {Authorization: `Bearer ${credential}`, "Content-Type": "application/json"};
+      return (await fetch(url, {method: "POST", headers, body: JSON.stringify({user_id})})).status;
+    }"""
+    shop, key = host.url.replace("127.0.0.1", "localhost"), KEY * 4
+    address = mount("/tokens", bundle, api_key=key, cors_origin=shop) + "recommend"
+    with Client(key=key) as back_end:
+        token = back_end.token("ann")
+    page.goto(f"{shop}/shop-page")
+    tries = [(token, "ann"), (token, "bob"), (key, "ann")]
+    assert [page.evaluate(call, [address, *each]) for each in tries] == [200, 403, 403]
+    eventually(lambda: page.wait_for_timeout(10) or len(errors) == 2)
+    assert ["403" in errors.pop() for _ in range(2)] == [True, True]
 
 
 def test_the_playground_can_be_turned_off(bundle, tmp_path):

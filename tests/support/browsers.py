@@ -22,7 +22,10 @@ LEAST_CONTRAST = """elements => {
   return ratios.length && Math.min(...ratios);
 }"""
 
-expect.set_options(timeout=30_000)
+TIMEOUT_MS = 180_000
+"""Only keeps a broken test from hanging. On a busy machine, Swagger UI can take 30 s to appear."""
+
+expect.set_options(timeout=TIMEOUT_MS)
 
 
 @contextlib.contextmanager
@@ -30,7 +33,9 @@ def open_page(**options):
     """One tab, to share between tests: a new one costs more than most tests do."""
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program("chromium"), args=QUIET)
-        yield browser.new_page(**options)
+        page = browser.new_page(**options)
+        page.set_default_timeout(TIMEOUT_MS)
+        yield page
 
 
 def contrast(page, selector):

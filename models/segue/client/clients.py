@@ -3,7 +3,9 @@
 import asyncio
 import math
 import time
+from collections import deque
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any, Self, Unpack
 
 import httpx
@@ -37,7 +39,11 @@ class Client:
     def __init__(
         self, url: str = LOCAL, *, key: str | None = None, timeout: float = 5, retries: int = 2
     ) -> None:
-        self._http = httpx.Client(base_url=url, headers=_headers(key), timeout=timeout)
+        options: dict[str, Any] = {"base_url": url, "headers": _headers(key), "timeout": timeout}
+        self._open = partial(httpx.Client, **options, verify=httpx.create_ssl_context())
+        # Threads that share an httpx client can close each other's connections, so a call has one
+        # to itself while it lasts.
+        self._idle = deque([self._open()])
         self._key, self._retries = key, retries
 
     def recommend(
@@ -92,7 +98,8 @@ class Client:
         return _token(self._key, user_id, seconds)
 
     def close(self) -> None:
-        self._http.close()
+        for http in list(self._idle):
+            http.close()
 
     def __enter__(self) -> Self:
         return self
@@ -105,9 +112,15 @@ class Client:
         outcome: httpx.Response | httpx.RequestError
         while True:
             try:
-                outcome = self._http.request(call.method, call.path, content=content)
+                http = self._idle.pop()
+            except IndexError:
+                http = self._open()
+            try:
+                outcome = http.request(call.method, call.path, content=content)
             except httpx.RequestError as error:
                 outcome = error
+            finally:
+                self._idle.append(http)
             if attempt >= self._retries or (seconds := call.wait(outcome, attempt)) is None:
                 return call.result(outcome)
             time.sleep(seconds)

@@ -26,8 +26,9 @@ TURN_SECONDS = 0.01
 """How much work a lane takes in one turn, when the event loop has little else to do."""
 LONGEST_TURN_SECONDS = 0.04
 MAX_BATCH = 256
-PASSES_BETWEEN_TURNS = 8
-"""Passes of the event loop, to send replies and read requests. Each accepts one new connection."""
+PASSES_BEFORE_TURN = 8
+"""Passes of the event loop, to send replies and read requests. uvloop accepts only one connection
+in each, so with fewer, a crowd of new callers would be answered one by one."""
 FULL_AT = 0.5
 """The share of the deadline that new work may be expected to wait. The rest allows for error."""
 REFUSALS_PER_SECOND = 1_000
@@ -91,9 +92,9 @@ class Batcher:
         """The result of each piece of work. Raises `Failure` if the call is refused."""
         loop = asyncio.get_running_loop()
         if self._is_quiet and len(works) == 1 and not works[0].lane.in_thread:
-            # A lone request skips the queue. Any that arrived together with it will form a batch.
+            # A lone request skips the queue. Any that come in the next pass form a batch.
             self._is_quiet = False
-            loop.call_soon(self._check_quiet)
+            loop.call_soon(loop.call_soon, self._check_quiet)
             self._metrics.stages["queue"].observe(0)
             return works[0].lane.run([works[0].item])
         if any(self._is_full(work.lane) for work in works):
@@ -133,19 +134,15 @@ class Batcher:
 
     async def _drain(self, key: LaneKey, lane: _Lane) -> None:
         taken = 0
-        while True:
+        while lane.entries:
             started = perf_counter()
-            batch = self._take(lane, may_expire=taken > 0)
-            if batch:
-                await self._run_batch(key, batch)
-                self._turn_ended_at = perf_counter()
-            taken += len(batch)
-            if not lane.entries:
-                break
-            for _ in range(PASSES_BETWEEN_TURNS):
+            for _ in range(PASSES_BEFORE_TURN):
                 await asyncio.sleep(0)
-            slowdown = (perf_counter() - started) / sum(entry.work.seconds for entry in batch)
-            lane.slowdown += SMOOTHING * (slowdown - lane.slowdown)
+            if batch := self._take(lane, may_expire=taken > 0):
+                await self._run_batch(key, batch)
+                self._turn_ended_at, taken = perf_counter(), taken + len(batch)
+                slowdown = (perf_counter() - started) / sum(entry.work.seconds for entry in batch)
+                lane.slowdown += SMOOTHING * (slowdown - lane.slowdown)
         del self._lanes[key]
         self._is_quiet = taken <= 1 and not self._lanes
 

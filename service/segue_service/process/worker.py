@@ -56,7 +56,7 @@ def load(settings: ServeSettings, shared: Path | None = None) -> ASGIApp:
 
     # With no key, `serve` has already refused to listen beyond localhost.
     app = app_for(service, opens_admin_routes=True, lifespan=lifespan, telemetry=NO_TELEMETRY)
-    return app if app.user_middleware or os.environ.get("MW") else _without_middleware(app)
+    return app if app.user_middleware else _without_middleware(app)
 
 
 def start() -> ASGIApp:

@@ -1,5 +1,8 @@
+import contextlib
+import json
 import time
 from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPConnection
 
 import pytest
 
@@ -27,9 +30,15 @@ def test_every_model_answers_as_the_library_does(server, recommender, items):
 
 
 def test_concurrent_callers_each_get_their_own_answer(server, recommender, items):
+    def ask(history):
+        # On a busy machine, threads that share an httpx client can close each other's connections.
+        with contextlib.closing(HTTPConnection("127.0.0.1", server.http.base_url.port)) as own:
+            own.request("POST", "/recommend", json.dumps({"history": history}))
+            return json.load(own.getresponse())
+
     histories = [items[start : start + 1 + start % 5] for start in range(48)]
     with ThreadPoolExecutor(16) as pool:
-        replies = list(pool.map(lambda h: post(server, "/recommend", {"history": h}), histories))
+        replies = list(pool.map(ask, histories))
     for reply, expected in zip(replies, recommender.recommend_batch(histories), strict=True):
         scores = [item["score"] for item in reply["items"]]
         assert len(scores) == 10

@@ -56,12 +56,22 @@ async def test_a_lone_request_runs_without_a_pass_of_the_loop(rig):
         lone = rig.ask(FAST)
         await asyncio.sleep(0)
         assert lone.result() == [-FAST]
+        await asyncio.sleep(0.001)
+
+
+async def test_requests_that_come_one_in_each_pass_of_the_loop_still_form_batches(rig):
+    callers = []
+    for _ in range(80):
+        callers.append(rig.ask(FAST))
         await asyncio.sleep(0)
+    await asyncio.gather(*callers)
+    assert len(rig.runs) < 15
 
 
 async def test_requests_that_come_together_run_together_until_they_come_alone_again(rig):
     for together in (5, 5, 100, 1, 3):
         await asyncio.gather(*(rig.ask(FAST) for _ in range(together)))
+        await asyncio.sleep(0.001)
     assert [len(run) for run in rig.runs] == [1, 4, 5, 82, 18, 1, 1, 2]
 
 

@@ -2,6 +2,7 @@ import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import numpy as np
 
 from segue.bundle.opening import Bundle, sha256
@@ -47,9 +48,10 @@ def test_swaps_under_load_fail_no_request_and_keep_settings_and_availability(own
 
     def keep_asking():
         replies = []
-        while not stop.is_set():
-            batch = {"requests": [{"history": items[:1], "candidates": items[1:3]}] * 3}
-            replies.append(server.http.post("/recommend/batch", json=batch).json()["results"])
+        batch = {"requests": [{"history": items[:1], "candidates": items[1:3]}] * 3}
+        with httpx.Client(base_url=server.url, timeout=60, trust_env=False) as http:
+            while not stop.is_set():
+                replies.append(http.post("/recommend/batch", json=batch).json()["results"])
         return replies
 
     flags = ["--default-model", "popular", "--deadline-ms", 60_000]
