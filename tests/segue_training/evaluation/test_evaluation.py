@@ -88,7 +88,7 @@ def test_coverage_and_popularity_bias_of_a_fixed_list(recommender, shop):
     figures = evaluation["results"]["isdsrec"]
     assert figures["coverage@10"] == 10 / 232
     assert figures["popularity@10"] == pytest.approx(1 - 5.5 / 232, abs=0.005)
-    assert list(evaluation["slices"]) == ["activity", "popularity", "gap"]
+    assert list(evaluation["slices"]) == ["activity", "popularity", "gap", "age"]
     assert "`sample` flatters" in evaluation["warnings"][-1]
     for groups in evaluation["slices"].values():
         assert sum(group["events"] for group in groups.values()) == evaluation["events"]

@@ -45,7 +45,8 @@ def test_no_feature_sees_an_event_after_its_cut_but_for_the_users_own_history(
     ]
     settings = tiny_settings(holdout="visits", shuffle_ties=False)
     recipe = Recipe(
-        sources=trainer.SOURCES, features=tuple(FEATURES.keys() - {"isdsrec", "in_epic", "epic"})
+        sources=trainer.SOURCES,
+        features=tuple(n for n, own in FEATURES.items() if own.kind in ("counts", "other")),
     )
 
     def features_of_first_users(rows, number):
