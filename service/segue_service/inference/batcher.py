@@ -23,7 +23,9 @@ from segue_service.telemetry.metrics import Metrics
 Result = TypeVar("Result")
 
 TURN_SECONDS = 0.01
-"""How much work a lane takes in one turn, when the event loop has little else to do."""
+"""How much work a lane takes in one turn."""
+LONE_TURN_SECONDS = 0.025
+"""For single requests when no other lane waits, as larger batches cost less for each request."""
 LONGEST_TURN_SECONDS = 0.04
 MAX_BATCH = 256
 PASSES_BEFORE_TURN = 8
@@ -31,10 +33,12 @@ PASSES_BEFORE_TURN = 8
 in each, so with fewer, a crowd of new callers would be answered one by one."""
 FULL_AT = 0.5
 """The share of the deadline that new work may be expected to wait. The rest allows for error."""
-REFUSALS_PER_SECOND = 1_000
-"""Each refusal costs a little too. Past this rate they are held back, which slows the callers."""
+REFUSAL_SHARE = 0.12
+"""The most of a worker's time that refusals may take. More are held back, which slows callers."""
+MOST_HTTP_SECONDS = 0.001
+"""A longer time for one call was a pause of the process, or other work."""
 SMOOTHING = 0.3
-"""The weight of the newest turn in a lane's slowdown."""
+"""The weight of the newest turn in a moving average."""
 
 
 class LaneKey(NamedTuple):
@@ -87,6 +91,10 @@ class Batcher:
         self._is_quiet = True
         """Whether requests have been coming one at a time."""
         self._next_refusal_at = self._turn_ended_at = 0.0
+        self._arrivals = 0
+        """The calls that have come since the last turn."""
+        self._http_seconds = 0.0
+        """What a call costs between turns, which is all that a refused one costs."""
 
     async def run(self, works: Sequence[Work], caller: Caller) -> Sequence[Any]:
         """The result of each piece of work. Raises `Failure` if the call is refused."""
@@ -97,6 +105,7 @@ class Batcher:
             loop.call_soon(loop.call_soon, self._check_quiet)
             self._metrics.stages["queue"].observe(0)
             return works[0].lane.run([works[0].item])
+        self._arrivals += 1
         if any(self._is_full(work.lane) for work in works):
             await self._wait_to_refuse()
             raise overloaded()
@@ -112,8 +121,10 @@ class Batcher:
     async def in_thread(self, name: str, function: Callable[[], Result], caller: Caller) -> Result:
         """Run one slow function off the event loop, in the lane of this name."""
         work = Work(LaneKey(_call_each, name, in_thread=True), function, TURN_SECONDS)
-        results: Sequence[Result] = await self.run([work], caller)
-        return results[0]
+        results: Sequence[Result | Exception] = await self.run([work], caller)
+        if isinstance(result := results[0], Exception):
+            raise result
+        return result
 
     def _is_full(self, key: LaneKey) -> bool:
         """An empty lane takes any call, however large, so an idle server completes any batch."""
@@ -122,7 +133,8 @@ class Batcher:
 
     async def _wait_to_refuse(self) -> None:
         now = perf_counter()
-        self._next_refusal_at = max(now, self._next_refusal_at + 1 / REFUSALS_PER_SECOND)
+        spacing = self._http_seconds / REFUSAL_SHARE
+        self._next_refusal_at = max(now, self._next_refusal_at + spacing)
         await asyncio.sleep(self._next_refusal_at - now)
 
     def _open(self, key: LaneKey) -> _Lane:
@@ -146,11 +158,20 @@ class Batcher:
         del self._lanes[key]
         self._is_quiet = taken <= 1 and not self._lanes
 
+    def _start_turn(self, lane: _Lane) -> float:
+        """Learn from the time since the last turn, and give the seconds of work for this one."""
+        between = perf_counter() - self._turn_ended_at
+        if self._arrivals:
+            each, self._arrivals = min(between / self._arrivals, MOST_HTTP_SECONDS), 0
+            self._http_seconds += SMOOTHING * (each - self._http_seconds)
+        is_alone = len(self._lanes) == 1 and lane.entries[0].call.size == 1
+        least = LONE_TURN_SECONDS if is_alone else TURN_SECONDS
+        # A turn outlasts the HTTP work before it, or a flood would leave the models no time.
+        return min(max(least, 2 * between), LONGEST_TURN_SECONDS)
+
     def _take(self, lane: _Lane, may_expire: bool) -> list[_Entry]:
         """A turn's worth of the work that is still wanted."""
-        now = perf_counter()
-        # A turn outlasts the HTTP work before it, or a flood would leave the models no time.
-        room = min(max(TURN_SECONDS, 2 * (now - self._turn_ended_at)), LONGEST_TURN_SECONDS)
+        now, room = perf_counter(), self._start_turn(lane)
         batch: list[_Entry] = []
         while lane.entries and room > 0 and len(batch) < MAX_BATCH:
             call, _, work = entry = lane.entries.popleft()
@@ -191,5 +212,12 @@ class Batcher:
         self._is_quiet = not self._lanes
 
 
-def _call_each(functions: list[Callable[[], Result]]) -> list[Result]:
-    return [function() for function in functions]
+def _call_each(functions: list[Callable[[], object]]) -> list[object]:
+    """Each function's result, or its error, as they may be different callers'."""
+    results = []
+    for function in functions:
+        try:
+            results.append(function())
+        except Exception as error:
+            results.append(error)
+    return results

@@ -7,7 +7,7 @@ import pytest
 
 from segue_service.errors import Failure
 from segue_service.inference import batcher as batcher_module
-from segue_service.inference.batcher import REFUSALS_PER_SECOND, Batcher, LaneKey, Work
+from segue_service.inference.batcher import REFUSAL_SHARE, Batcher, LaneKey, Work
 from segue_service.inference.pending import Caller
 from segue_service.telemetry.metrics import Metrics
 
@@ -69,10 +69,10 @@ async def test_requests_that_come_one_in_each_pass_of_the_loop_still_form_batche
 
 
 async def test_requests_that_come_together_run_together_until_they_come_alone_again(rig):
-    for together in (5, 5, 100, 1, 3):
+    for together in (5, 5, 300, 1, 3):
         await asyncio.gather(*(rig.ask(FAST) for _ in range(together)))
         await asyncio.sleep(0.001)
-    assert [len(run) for run in rig.runs] == [1, 4, 5, 82, 18, 1, 1, 2]
+    assert [len(run) for run in rig.runs] == [1, 4, 5, 205, 95, 1, 1, 2]
 
 
 async def test_a_slow_models_backlog_neither_delays_nor_crowds_out_a_fast_model(rig):
@@ -90,11 +90,11 @@ async def test_a_lane_holds_half_a_deadline_of_work_whatever_the_count(rig):
 async def test_a_lane_that_moves_slowly_holds_less(rig):
     rig.slowdown, callers = 4, []
     for _ in range(60):
-        callers += [rig.ask(SLOW) for _ in range(6)]
+        callers += [rig.ask(SLOW) for _ in range(12)]
         turns = len(rig.runs)
         while len(rig.runs) == turns:
             await asyncio.sleep(0)
-    assert rig.metrics.queue_depth.collect()[0].samples[0].value in range(14, 18)
+    assert rig.metrics.queue_depth.collect()[0].samples[0].value in range(12, 18)
     assert set((await statuses(callers))[-100:]) == {200, 429}
 
 
@@ -117,9 +117,13 @@ async def test_refusals_are_spaced_so_that_they_cannot_take_the_models_time(rig,
         await sleep(0)
 
     monkeypatch.setattr(asyncio, "sleep", record)
+    for _ in range(20):  # Turns from which it learns that each call costs 0.1 ms.
+        pair = [rig.ask(FAST, 2), rig.ask(FAST, 2)]
+        await sleep(0)
+        rig.now += 0.0002
+        await asyncio.gather(*pair)
     refused = (await statuses([rig.ask(SLOW) for _ in range(1_066)])).count(429)
-    assert refused == 1_000
-    assert max(waits) == pytest.approx(999 / REFUSALS_PER_SECOND)
+    assert refused * 0.0001 / max(waits) == pytest.approx(REFUSAL_SHARE, rel=0.01)
 
 
 async def test_a_large_batch_lets_single_requests_through_and_finishes_past_the_deadline(rig):
@@ -133,8 +137,8 @@ async def test_a_large_batch_lets_single_requests_through_and_finishes_past_the_
 
 async def test_a_request_still_queued_at_its_deadline_gets_503_and_never_runs(rig):
     rig.slowdown = 200
-    assert await statuses([rig.ask(SLOW) for _ in range(5)]) == [200, 200, 200, 503, 503]
-    assert sum(map(len, rig.runs)) == 3
+    assert await statuses([rig.ask(SLOW) for _ in range(7)]) == [200] * 5 + [503] * 2
+    assert sum(map(len, rig.runs)) == 5
 
 
 async def test_work_for_a_caller_who_has_left_is_dropped(rig):
