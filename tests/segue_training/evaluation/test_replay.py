@@ -38,7 +38,7 @@ def news(tmp_path_factory):
     """A bundle of the first 20 hours, and the log of 24."""
     out, events = tmp_path_factory.mktemp("news"), clicks(24)
     log = read_log(events.filter(pl.col("timestamp") < START + 20 * HOUR), READING)
-    settings = tiny_settings(holdout="visits", models=["isdsrec"], isdsrec={"epochs": 1})
+    settings = tiny_settings(holdout="time", models=["isdsrec"], isdsrec={"epochs": 1})
     pipeline.train(log, None, out, settings, Notes(), pipeline.Options(), READING)
     return Bundle(out), read_log(events, READING)
 
@@ -83,7 +83,7 @@ def test_a_stranger_gets_what_is_taken_in_their_country(news):
     recommender = Recommender.load(news[0].path)
 
     def place(item, **context):
-        return [own.item_id for own in recommender.recommend([], 99, context=context).items].index(
+        return [own.item_id for own in recommender.recommend([], 500, context=context).items].index(
             item
         )
 
