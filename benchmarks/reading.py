@@ -18,12 +18,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-SEGUE = """
-try:
-    from segue.readers.events import read_log as read
-except ImportError:
-    from segue.logs.events import read_log as read
-"""
+SEGUE = "from segue.readers.events import read_log as read"
 POLARS = """
 import polars
 def read(path):

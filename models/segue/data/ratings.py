@@ -57,11 +57,14 @@ def highest_low_rating(scale: Scale) -> float:
 
 def find_scale(ratings: Floats) -> Scale | None:
     """The usual scale that a log's ratings fit. None if they fit none, as counts of plays don't."""
-    fitting = [top for top in _USUAL_HIGHEST if len(ratings) and np.abs(ratings).max() <= top]
-    if not fitting or not ratings.any():
+    if not ratings.any():
         return None
-    highest = float(fitting[0])
-    if ratings.min() < (-1 if highest > 1 else 0):
+    # A slip such as 55 for 5 doesn't stretch the scale.
+    least = np.quantile(ratings, 0.005, method="lower")
+    most = np.quantile(np.abs(ratings), 0.995, method="higher")
+    if not (highest := float(next((top for top in _USUAL_HIGHEST if most <= top), 0))):
+        return None
+    if least < (-1 if highest > 1 else 0):
         return -highest, highest
     # Book and film sites write 0 for "not rated", which is then commoner than the low ratings.
     low = (ratings > 0) & (ratings <= LOW_SHARE * highest)

@@ -109,8 +109,8 @@ def _parse(table: RawTable, options: ReadOptions, known_items: pl.Series | None)
     rows = pl.select(
         user_id=users.cells(),
         item_id=items.cells(),
-        timestamp=times and times.seconds,
-        event_type=types and types.cells(),
+        timestamp=times.seconds if times else None,
+        event_type=types.cells() if types else None,
         is_guest=users.where(users.values.is_in(guest_ids.implode())),
         stance=stances,
         context=_read_context(table, options),

@@ -96,7 +96,7 @@ def _id_column(columns: ColumnChooser, options: ReadOptions, log: EventLog | Non
         cells = table.text(name).str.strip_suffix(".0")
         is_key = cells.n_unique() > len(cells) / 2 and not has_role(name, "price", "measure")
         if log and (name in named or is_key):
-            shares[name] = log.item_ids.is_in(cells.implode()).sum() / len(log.item_ids)
+            shares[name] = int(log.item_ids.is_in(cells.implode()).sum()) / len(log.item_ids)
     # A row number holds every small ID, so a column need only match about as well as the best.
     enough = max(0.5, GOOD_MATCH * max(shares.values(), default=0))
     joining = [name for name in shares if shares[name] > (0.5 if name in same else enough)]

@@ -19,7 +19,7 @@ _ITEM = (
 _LINE = "((order|cart|basket)?(line|item|lineitem|product)s?)"
 _ACT = (
     "(event|order|invoice|purchase|transaction|trans|txn|sale|click|view|visit|review|rating"
-    "|interaction|action|activity|log|play|hit|derived|bestell)"
+    "|interaction|action|activity|log|play|hit|derived|diary|viewing|bestell)"
 )
 _ORDER = "((sales)?order|invoice|transaction|txn|receipt|basket|checkout|purchase|bill|ticket)"
 _EVENT = "(event|action|interaction|behaviou?r|activity|engagement)"
@@ -32,11 +32,11 @@ _PRICE = "(price|cost|amount|preis|prix|precio|prezzo|preco|prijs|pris|cena|це
 # or no name at all, so none of those is a name for a log's user or item.
 NAMES = {
     "user": (
-        f"{_USER}(unique|user)?{_ID}|id{_USER}|uid|kundennummer",
+        f"{_USER}(unique|user)?{_ID}|id{_USER}|uid|usertoken|kundennummer",
         f"{_USER}s?|(account|person|profile|contact|household|client){_ID}|client"
         f"|({_ACT}|external|app|billing){_USER}{_ID}",
         f"({_USER}|billing|contact)?e?mail(address)?",
-        f"({_USER}|profile)(name|login)|login",
+        f"({_USER}|profile)(user)?(name|login)|login",
     ),
     "visitor": (
         f"(full)?visitor{_ID}?|(userpseudo|anonymous|anon|cookie|distinct|guest|domainuser){_ID}",
@@ -47,6 +47,7 @@ NAMES = {
     ),
     "device": (f"device{_ID}",),
     "order": (
+        ".*order(id|uuid|guid)",
         f"{_ORDER}(id|uuid|guid)|id{_ORDER}",
         f"{_ORDER}({_ID}|name|reference)|bestellnummer|rechnungsnummer",
         "order|invoice|receipt|basket",
@@ -58,12 +59,14 @@ NAMES = {
     ),
     "item": (
         f"{_ITEM}{_ID}|id{_ITEM}|({_ITEM}s?|{_LINE}|variant)?skus?{_ID}?|(parent)?asins?|stockcode"
-        f"|iid|variants?{_ID}|artikelnummer|(?!item){_ITEM}s{_ID}|(imdb|tmdb)(id)?|t?const",
+        f"|iid|variants?{_ID}|artikelnummer|(?!item){_ITEM}s{_ID}|imdb(id)?|t?const",
         f"(content|business|venue|app|post|offer|artist|album|material|part){_ID}|aid|pid"
+        "|(catalog)?objectids?|tmdb(id)?"
         f"|({_ITEM}|variant)?(isbn(10|13)?|ean(13)?|upc|gtin|barcode|handle|slug)"
         f"|(?!order|line|cart|basket|.*(line|order)item).+({_ITEM}id|sku)",
         _ITEM,
-        f"{_ITEM}s|{_LINE}{_ID}",  # A list or a count; an item's ID or an order line's own.
+        # A list or a count. An item's ID or address, or that of an order's line or a diary's entry.
+        f"{_ITEM}s|{_LINE}{_ID}|(letterboxd|.*{_ITEM})ur[il]",
         f"({_ITEM}s?|{_LINE})(name|title)",
         "title|name",
     ),
@@ -71,9 +74,9 @@ NAMES = {
         f"{_DONE}(at|on|{_WHEN}){_UNIT}|{_WHEN}{_DONE}|watchdate",
         f"(unix|epoch|utc|local)?{_ACT}?{_WHEN}{_UNIT}|(unix|epoch){_UNIT}|tdat|when"
         f"|{_WHEN}of{_ACT}|order(purchase|placed){_WHEN}|zeit|zeitstempel|uhrzeit|fecha|heure",
-        f"{_ACT}?(created|creation|create)(at|on|{_WHEN})?{_UNIT}|date(created|added){_UNIT}|day"
+        f"{_ACT}?(created|creation|create)(at|on|{_WHEN})?{_UNIT}|date(created|add(ed)?){_UNIT}|day"
         f"|(original|client|device|dvcecreated){_ACT}?{_WHEN}|start{_WHEN}",
-        f"(paid|processed|added|started|recorded|logged)(at|on|{_WHEN})",
+        f"(paid|processed|added|started|recorded|logged)(at|on|{_WHEN})|datepaid",
         f".*(sent|received|upload(ed)?|server|collector)(at|on|{_WHEN}){_UNIT}",
     ),
     "type": (
@@ -94,6 +97,7 @@ NAMES = {
         "|(cancel(l?ation)?|refund|return)(date|reason)",
     ),
     "clicked": ("(is|was|has)?click(ed)?|label",),
+    "shown": ("isimpression",),
     "title": (
         f"({_ITEM}s?|{_LINE}|display)?title|({_ITEM}s?|{_LINE})name|titel|titre|titulo|bezeichnung",
         f"(display)?name|nom|nombre|{_ITEM}",
@@ -117,7 +121,7 @@ NAMES = {
 # In an item file, a plain "id" is the item's.
 NAMES["item id"] = (NAMES["item"][0], f"{_ID}|{NAMES['item'][1]}", *NAMES["item"][2:])
 
-VAGUE_FROM = {"item": 3, "item id": 3, "order": 3, "type": 2, "rating": 0}
+VAGUE_FROM = {"item": 3, "item id": 3, "order": 4, "type": 2, "rating": 0}
 """From this rank on, a name counts only if the column's values bear it out."""
 UNNAMED = 99
 """The rank of a column that only its values propose."""
@@ -202,7 +206,7 @@ def hints_at_time(name: str) -> bool:
 
 def is_another_time(name: str) -> bool:
     """Whether a name is that of a time other than the event's, such as a delivery's."""
-    others = "birth|dob|sign|regist|join|releas|publi|expir|deliver|ship|cancel|first|last|updat"
+    others = "birth|dob|sign|regist|join|releas|publi|expir|deliver|ship|cancel|first|last|upd"
     return bool(
         re.search(
             f"{others}|modif|fulfil|export|sync|^etl|load|ingest|insert|refund|return", key(name)

@@ -17,6 +17,7 @@ from segue.data.ratings import RatingMeanings, find_scale
         ([1, 1], []),
         ([0, 0, 0, 2, 5], [2]),
         ([-1, 3, 10], [3]),
+        ([55, 2, *[4] * 300], [2]),
     ],
 )
 def test_the_bottom_two_fifths_of_a_logs_scale_are_dislikes(ratings, low):

@@ -1,16 +1,23 @@
 """Dates in an item file, from its cells to a request's filter and a reply."""
 
+import shutil
 from datetime import UTC, date, datetime
 
 import numpy as np
 import polars as pl
 import pytest
 from pydantic import ValidationError
+from typer.testing import CliRunner
 
+from segue import Recommender
 from segue.data.catalog import Catalog
+from segue.data.event_log import ItemTable
 from segue.errors import RequestError
 from segue.ranking.filters import Filters
 from segue.ranking.request import Request
+from segue_cli import app
+from segue_training.release.refresh import refresh
+from tiny import Notes
 
 NOON = datetime(2024, 7, 15, 12, tzinfo=UTC)
 CATALOG = Catalog(
@@ -76,3 +83,33 @@ def test_a_reply_gives_dates_as_iso_text():
         {"day": "2024-07-15", "moment": "2024-07-15T12:00:00Z"},
         {"day": None, "moment": None},
     ]
+
+
+def test_a_refresh_turns_an_older_catalogs_text_into_dates_for_every_command(
+    bundle, shop, tmp_path
+):
+    def run(*arguments):
+        result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+        return result
+
+    bundle = shutil.copytree(bundle, tmp_path / "bundle")
+    text = pl.DataFrame(
+        {"item_id": ["tent-basic", "tent-pro"], "from": ["2024-01-15", "2199-09-01"]}
+    )
+    refresh(bundle, ItemTable(text, (), None), Notes())  # As 0.2 read such a column.
+    (tmp_path / "items.csv").write_text("item_id,from,category\ntent-plus,2024-07-15,Sale\n")
+    assert "title" not in run("refresh", bundle, "--items", tmp_path / "items.csv").output
+
+    live = {"from": {"gte": "2024-06-01", "lte": "now"}}
+    recommender = Recommender.load(bundle)
+    (item,) = recommender.recommend([], 5, filter=live, include=["from"]).items
+    assert (item.item_id, item.attributes) == ("tent-plus", {"from": "2024-07-15"})
+    boost = [{"filter": live, "factor": 1e9}]
+    firsts = [
+        recommender.recommend([], 1, boost=boost, at=at).items[0] for at in ("2024-07-01", NOON)
+    ]
+    assert [first.item_id == "tent-plus" for first in firsts] == [False, True]
+    out = tmp_path / "top.csv"
+    run("score", bundle, shop.log, "--out", out, "--filter", "from>now", "--include", "from")
+    assert pl.read_csv(out)["item_id", "from"].unique().rows() == [("tent-pro", "2199-09-01")]

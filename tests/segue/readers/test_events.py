@@ -35,6 +35,8 @@ EXPORTS = {
     "7,A,2025-04-13,2025-04-13 09:00:00\n",
     "a line with no SKU": f"user,sku,product_name,ts\n7,A,x,{T}\n7,,Gift,{T}\n7,B,y,{T + 60}\n",
     "a time for each order": f"order_id,user,sku,ts\n1,7,A,{T}\n1,,A,\n2,7,B,{T + 60}\n",
+    "JSON in a fence": f'```\n{{"user": 7, "sku": "A", "ts": {T}}}\n'
+    f'{{"user": 7, "sku": "B", "ts": {T + 60}}}\n```',
     "XML": f'<log><event user="7"><sku>A</sku><ts>{T}</ts></event>\n'
     f'<event user="7"><sku>B</sku><ts>{T + 60}</ts></event></log>',
     "nested analytics": "\n".join(
@@ -84,6 +86,7 @@ REFUSALS = {
     "two times": (f"user,sku,ts,date\nu,1,{T},2020-01-01\n", {}, "--time-column"),
     "row number": ("id,sku\n1,A\n2,B\n", {}, "--user-column"),
     "order number": ("order_id,sku\n1,A\n", {}, "--user-column"),
+    "JSON as an ID": ('user\tsku\n{"a": 1}\tA\n', {}, "malformed user ID"),
     "rounded ID": (f"{HEAD}u,1.23E+12,{T}\n", {}, "line 2.*rounded"),
     "rounded time": (f"{HEAD}u,i,1.74358E+12\n", {}, "rounded"),
     "encoding": (f"{HEAD}u,é,{T}\n".encode("cp1252"), {}, "line 2.*--encoding"),

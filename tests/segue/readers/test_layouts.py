@@ -117,13 +117,21 @@ BY_LINE = {
         {"app_id": "web", "collector_tstamp": iso(at + 9), "derived_tstamp": iso(at)}
         | {"domain_userid": user, "event": "transaction_item", "ti_sku": item}
     ),
+    "local time beside UTC": lambda n, user, at, item: (
+        {"customer_id": user, "sku": item, "date_created": iso(at + 7200)[:19]}
+        | {"date_created_gmt": iso(at)[:19]}
+    ),
     "everything in properties": lambda n, user, at, item: {
         "event": "Purchase",
         "properties": {"time": at, "distinct_id": user, "$insert_id": n, "item_id": item},
     },
     "a diary of films": lambda n, user, at, item: (
         {"Username": user, "Date": iso(UPLOADED + n * 86400)[:10], "Name": item, "Year": 1999}
-        | {"URI": f"https://example.test/{n}{item}", "Rating": 4.5, "Watched Date": iso(at)[:10]}
+        | {
+            "Letterboxd URI": f"https://example.test/{n}{item}",
+            "Rating": 4.5,
+            "Watched Date": iso(at)[:10],
+        }
     ),
     "ratings beside averages": lambda n, user, at, item: (
         {"User": user, "Const": item, "Your Rating": 7 + n % 3, "Date Rated": iso(at)[:10]}

@@ -90,6 +90,13 @@ def test_a_cancelled_order_takes_all_its_lines_but_a_return_only_its_own(read):
     assert read(rows.format("returned_at")).item_ids.to_list() == ["b", "c"]
 
 
+def test_loans_are_meant_to_come_back(read):
+    rows = (
+        "member,book_id,status,return_date 1,a,returned,2025-03-10 1,b,returned,2025-03-11 2,a,out,"
+    )
+    assert read(rows.replace(" ", "\n")).report.events == 3
+
+
 def test_a_later_purchase_or_like_undoes_a_dislike_or_a_low_rating(save):
     rows = (
         "user,sku,ts,event,rating 1,a,1,dislike, 1,a,2,purchase, 1,b,3,rate,1 1,b,4,rate,5"

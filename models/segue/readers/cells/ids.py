@@ -60,9 +60,11 @@ class Coded:
 
     @property
     def malformed(self) -> Bools:
-        """Rows whose value is too long, holds a control character or has an open quote."""
+        """Rows whose value is too long or is raw JSON, or has a control character or open quote."""
         too_long = self.values.str.len_chars() > MOST_ID_CHARACTERS
-        return self.where(too_long | self.values.str.contains(r'[\x00-\x1f\x7f]|^"[^"]*$'))
+        return self.where(
+            too_long | self.values.str.contains(r'[\x00-\x1f\x7f]|^"[^"]*$|^[\[{].*":')
+        )
 
 
 def read_ids(table: RawTable, column: str, warnings: list[str]) -> Coded:

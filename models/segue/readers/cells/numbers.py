@@ -76,7 +76,7 @@ def to_numbers(cells: pl.Series, decimal_comma: bool | None = None) -> pl.Series
 def read_ratings(cells: pl.Series) -> pl.Series:
     """Numbers, also from "4/5", "4.0 out of 5 stars" and "★★★½"."""
     if (numbers := cells.cast(pl.Float64, strict=False)).count() == cells.count():
-        return numbers.fill_nan(None)
+        return numbers.set(~numbers.is_finite(), None)
     stars = cells.str.count_matches("[★⭐]") + cells.str.count_matches("½") / 2
     numbers = read_numbers(cells.str.replace(r"(?i) ?(/|out of|stars?|★).*", ""))
     return numbers.fill_null(stars.replace(0, None))

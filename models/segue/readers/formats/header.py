@@ -21,7 +21,7 @@ OBJECTS = r"""^\[?\s*\{\s*["'][^"']*["']\s*:"""
 """A cell that holds objects, as JSON or Python writes them."""
 
 _LOG_ROLES = (*WHO, "item", "time", "type", "rating")
-_OTHER_LOG_ROLES = ("order", "sequence", "quantity", "clicked", "status", "undone")
+_OTHER_LOG_ROLES = ("order", "sequence", "quantity", "clicked", "shown", "status", "undone")
 _ITEM_ROLES = ("item id", "title", "description", "facet", "list", "price", "measure")
 _TYPED = re.compile(r":(token|float)(_seq)?$")
 _VALUE = re.compile(r"[-+]?\d[\d\W]*([TZE][\d\W]*)*|.*\d:\d\d.*")

@@ -30,6 +30,8 @@ Record = dict[str, Any]
 
 
 def read_json(data: bytes, name: str, wanted: WantedColumns) -> Part:
+    if data.lstrip()[:1] not in b"[{":  # Pasted JSON may have a fence or comments around it.
+        data = re.sub(rb"(?m)^(```|#|//).*", b"", data)
     lines = pl.read_lines(data, name="text", row_index_name=LINE, row_index_offset=1)
     text = pl.col("text").str.strip_chars(" \t,\ufeff")
     lines = lines.with_columns(text).filter(text != "")
@@ -96,9 +98,8 @@ class _ColumnBuilder:
         if list in shapes:
             lists = [[] if v is None else v if isinstance(v, list) else [v] for v in values]
             members = list(chain.from_iterable(lists))
-            if members and all(
-                isinstance(v, dict) and {"key", "value"} <= v.keys() for v in members
-            ):
+            are_pairs = (isinstance(v, dict) and {"key", "value"} <= v.keys() for v in members)
+            if self.wanted.is_log and members and all(are_pairs):
                 pairs = [{str(v["key"]): _unwrapped(v["value"]) for v in row} for row in lists]
                 return self.column(pairs, path, depth + 1)
             lengths = pl.Series(list(map(len, lists)))

@@ -85,16 +85,14 @@ class ColumnChooser:
         def standing(name: str) -> tuple[int, ...]:
             return (
                 is_vague(name),
-                found[name] is Evidence.AGAINST,
+                found[name] if is_vague(name) else found[name] is Evidence.AGAINST,
                 name not in preferred,
                 rank(role, name),
                 self.table.frame[name].count() < fullest / 2,
                 found[name],
                 name.count(".") > 0,
                 # An API's record names a product by its ID, and adds a SKU for the warehouse.
-                "." in name
-                and not last_step(name).endswith(("productid", "itemid"))
-                and role == "item",
+                "." in name and not last_step(name).endswith(("productid", "itemid")),
             )
 
         standings = {name: standing(name) for name in names}

@@ -79,16 +79,22 @@ def drop_unusable(
 def _drop_by_outcome(drops: Drops, columns: ColumnChooser, names: list[str]) -> None:
     """A column other than the type may say that an item went unclicked, or an order was undone."""
     table = columns.table
-    for name in ranked("clicked", names)[:1]:
+    for name in (clicked := ranked("clicked", names)[:1]) + ranked("shown", names):
         if (cells := table.text(name)).unique().str.contains(f"(?i)^({_NO}|{_YES})$").all():
+            unclicked = _NO if name in clicked else _YES
             why = f"{quoted(name)} says that they were only shown. {_KEEP_ALL}"
-            drops.drop("not clicked", cells.str.contains(f"(?i)^({_NO})$"), why, name)
+            drops.drop("not clicked", cells.str.contains(f"(?i)^({unclicked})$"), why, name)
     for name in (statuses := ranked("status", names)) + ranked("undone", names):
         cells = table.text(name)
         if name in statuses:
             is_undone = cells.str.contains(_UNDONE)
         else:  # A date, a reason or a yes. MySQL writes no date as zeros.
             is_undone = ~cells.str.contains(rf"{MISSING}|(?i)^({_NO}|nat|0000-00-00.*)$")
+        is_return = (
+            is_undone if "return" in key(name) else cells.str.contains("(?i)^(return|expir)")
+        )
+        if is_return.sum() > len(cells) / 2:  # Loans and rentals are meant to come back.
+            is_undone &= ~is_return
         # One line of an order may be returned alone.
         if not re.search(
             "item|line|return" if name in statuses else "item|line|re(turn|fund)", key(name)

@@ -1,5 +1,6 @@
 """Which of a log's columns is the time. Of several that agree, the finest is taken."""
 
+import re
 from contextlib import suppress
 from dataclasses import replace
 
@@ -88,14 +89,16 @@ def _read_candidates(
     read, faults = {}, {}
     for name in [given] if given else proposed if table.has_header else []:
         try:
-            times = _read_with_clock(table, name, clocks, options) if name not in clocks else None
+            is_utc = bool(re.search(r"(?i)[\W_](utc|gmt)\W*$", name))
+            zoned = options.model_copy(update={"timezone": None}) if is_utc else options
+            times = _read_with_clock(table, name, clocks, zoned) if name not in clocks else None
         except InputError as error:
             faults[name] = error
             continue
         # A name that only hints at a time, such as "watch_time", must also hold real dates.
         if times and (given or times.are_dates or names.has_role(name, "time")):
             seconds = columns.for_whole_orders(times.seconds, table.frame[name].is_null())
-            read[name] = replace(times, seconds=seconds)
+            read[name] = replace(times, seconds=seconds, is_absolute=times.is_absolute or is_utc)
     return read, faults
 
 

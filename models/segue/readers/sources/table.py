@@ -32,7 +32,7 @@ _OTHER_COMPRESSION = re.compile(
     rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a|.{257}ustar", re.S
 )
 _XML_START = re.compile(rb"\s*<(\?xml|!--|!DOCTYPE|(rss|feed)\b|[\w:]+( [^<>]*)?>\s*<\w)")
-_JSON_START = re.compile(rb'\s*(\{\s*["}]|\[\s*[\[\]{])')
+_JSON_START = re.compile(rb'\s*(?:(?:```|#|//).*\s+)*+(\{\s*["}]|\[\s*[\[\]{])')
 _TOTAL = re.compile(r"(?i)((grand |sub)?totals?|sum|summe|gesamt|totale):?")
 _DECORATION = re.compile(r"[-=+:| ]{3,}|```\w*|\(?\d+ rows?( affected| selected)?[.)]?|# .*")
 
