@@ -30,7 +30,7 @@ from segue.ranking.loading import open_runtime
 from segue.ranking.model_choice import LoadedModels
 from segue.runtimes import Runtime
 from segue.runtimes.devices import Device
-from segue.runtimes.onnx_gpu import BoundOnnxRuntime
+from segue.runtimes.onnx_gpu import OnnxGpuRuntime
 from segue.search.query import Allowed, Query, Ranked, Scorer
 
 USERS, ITEMS = 22_363, 12_101
@@ -40,7 +40,7 @@ AGREEING = 0.95
 """The least share of lists that must match. Rounding can turn a close call in a beam search."""
 
 
-class ProfiledRuntime(BoundOnnxRuntime):
+class ProfiledRuntime(OnnxGpuRuntime):
     """ONNX Runtime hands any operator that a provider lacks to the CPU, and only says so here."""
 
     def __init__(self, version: Version, device: Device, folder: str) -> None:
@@ -104,7 +104,7 @@ def made_up_queries(version: Version) -> list[Query]:
 
 def load(version: Version, device: str, name: str) -> Runtime:
     if name == "onnx":
-        return BoundOnnxRuntime(version, Device.parse(device), threads=1)
+        return OnnxGpuRuntime(version, Device.parse(device), threads=1)
     return open_runtime(version, device, name, threads=1)
 
 

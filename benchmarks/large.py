@@ -17,7 +17,7 @@ from segue import Recommender
 from segue.bundle.opening import Bundle
 from segue.ranking.entries import MAX_HISTORY
 from segue.ranking.request import MAX_ID_LIST, MAX_K, Request
-from segue.scorers.batch import Batch
+from segue.scorers.batch import QueryBatch
 from segue.scorers.isdsrec.scorer import TABLE
 from segue_training.trainers.indexes import build_ivf
 
@@ -46,7 +46,7 @@ def describe_training(bundle):
 def recall_on_a_real_table(bundle, histories):
     recommender = Recommender.load(bundle)
     queries = [recommender.prepare(Request(history=history)).query for history in histories]
-    batch = Batch(queries, len(recommender.catalog))
+    batch = QueryBatch(queries, len(recommender.catalog))
     users, _ = recommender.registry.of_bundle["isdsrec:one_pass"].encode(batch)
     _, facts = build_ivf(Bundle(bundle).peek().table(TABLE), users)
     print(f"An index on {bundle}: {facts}")

@@ -12,7 +12,7 @@ import numpy as np
 from segue.arrays import Floats, Ints
 from segue.bundle.opening import Version
 from segue.scorers import followers, repeats, together
-from segue.scorers.batch import Batch, Tally, lazy
+from segue.scorers.batch import QueryBatch, Tally, lazy
 from segue.scorers.counting import Neighbours
 from segue.scorers.isdsrec.scorer import Found, IsdsrecScorer
 from segue.scorers.popular import PopularScorer
@@ -93,7 +93,7 @@ class Models:
     partner: Scorer | None = None
 
 
-class Signals(Batch):
+class Signals(QueryBatch):
     def __init__(self, queries: Sequence[Query], tables: Tables, models: Models) -> None:
         super().__init__(queries, len(models.text))
         self.tables, self.models = tables, models

@@ -41,7 +41,7 @@ search (
 """What `DeviceIndex` calls."""
 
 
-class BoundOnnxRuntime:
+class OnnxGpuRuntime:
     """Made for a GPU. It takes the CPU as a device too, which is how it is tested without one."""
 
     name = "onnx"
@@ -128,6 +128,9 @@ class BoundOnnxRuntime:
                 return binding.copy_outputs_to_cpu()
 
         return run
+
+
+BoundOnnxRuntime = OnnxGpuRuntime
 
 
 def _cuda(device: Device) -> tuple[str, dict[str, Any]]:

@@ -77,7 +77,7 @@ class Tally(NamedTuple):
         return Lists(self.offsets, self.items, self.columns[column, : len(self.items)])
 
 
-class Batch:
+class QueryBatch:
     def __init__(self, queries: Sequence[Query], catalog_size: int) -> None:
         self.queries, self.catalog_size = queries, catalog_size
 
@@ -124,3 +124,6 @@ class Batch:
             owners(np.diff(own.offsets)) * self.catalog_size + own.items for own in (lists, others)
         )
         return np.isin(ours, theirs)
+
+
+Batch = QueryBatch

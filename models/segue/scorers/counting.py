@@ -7,7 +7,7 @@ import numpy as np
 
 from segue.arrays import Floats, Ints, ranges
 from segue.bundle.opening import Version
-from segue.scorers.batch import Batch
+from segue.scorers.batch import QueryBatch
 from segue.scorers.popular import PopularScorer
 from segue.search.lists import Lists
 from segue.search.query import Explanation, Query, Ranked
@@ -47,8 +47,8 @@ class CountingScorer:
 
     def __init__(
         self,
-        votes: Callable[[Batch], Lists],
-        voters: Callable[[Batch], Voters],
+        votes: Callable[[QueryBatch], Lists],
+        voters: Callable[[QueryBatch], Voters],
         by_popularity: PopularScorer,
     ) -> None:
         """`voters` is given a batch of one query."""
@@ -57,14 +57,14 @@ class CountingScorer:
 
     def rank(self, queries: Sequence[Query]) -> list[Ranked]:
         popularity = self._popular.popularity
-        batch = Batch(queries, len(popularity))
+        batch = QueryBatch(queries, len(popularity))
         fillers = self._popular.top(batch, batch.counts)
         offsets, items, votes = batch.merge(self._votes(batch), [fillers], 0)
         scored = Lists(offsets, items, votes + popularity[items] * self._tie_break)
         answers = batch.best(scored, batch.counts, in_order=True).ranked()
         for query, ranked in zip(queries, answers, strict=True):
             if query.explain:
-                voters = self._voters(Batch([query], len(popularity)))
+                voters = self._voters(QueryBatch([query], len(popularity)))
                 ranked.explanation = {"items": [because(i, voters) for i in ranked.items.tolist()]}
         return answers
 

@@ -8,7 +8,7 @@ from segue.kernels.neighbours import Count as Count
 from segue.kernels.neighbours import count_followers, most_neighbours
 from segue.runtimes import Runtime
 from segue.scorers import popular
-from segue.scorers.batch import Batch, Tally
+from segue.scorers.batch import QueryBatch, Tally
 from segue.scorers.counting import CountingScorer, Neighbours, Voters
 from segue.search.lists import Lists
 from segue.search.query import Modes, Scorer
@@ -19,18 +19,18 @@ WINDOW = 5
 """How many later events count as followers, and how many of a history's items are looked up."""
 
 
-def count(table: Neighbours, batch: Batch) -> Tally:
+def count(table: Neighbours, batch: QueryBatch) -> Tally:
     seeds = newest(batch, WINDOW)
     room = most_neighbours(table.offsets, seeds.items)
     return Tally(*count_followers(*table, *seeds, room, batch.scratch))
 
 
-def voters(table: Neighbours, batch: Batch, by_recency: bool) -> Voters:
+def voters(table: Neighbours, batch: QueryBatch, by_recency: bool) -> Voters:
     _, items, weights = newest(batch, WINDOW)
     return table.voters(items, weights**by_recency)
 
 
-def newest(batch: Batch, most: int) -> Lists:
+def newest(batch: QueryBatch, most: int) -> Lists:
     """Each query's last items, newest first, scoring 1 / their place in that order."""
     return Lists(*lists.newest(batch.sequences.offsets, batch.sequences.items, most))
 

@@ -8,7 +8,7 @@ from segue.arrays import Floats, Ints
 from segue.kernels import live as kernel
 from segue.kernels.fold import ALL, FOLLOW_WINDOW, SPANS
 from segue.live.counts import LiveCounts
-from segue.scorers.batch import Batch, Tally, lazy
+from segue.scorers.batch import QueryBatch, Tally, lazy
 from segue.scorers.counting import Voters
 from segue.scorers.followers import newest
 from segue.scorers.popular import PopularScorer
@@ -20,7 +20,7 @@ VOTERS = 10
 """How many of a history's newest items vote."""
 
 
-class LiveBatch(Batch):
+class LiveBatch(QueryBatch):
     def __init__(self, queries: Sequence[Query], live: LiveCounts, popular: PopularScorer) -> None:
         super().__init__(queries, live.catalog.size)
         self.live, self._popular = live, popular

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from segue.arrays import Floats, Ints
 from segue.bundle.opening import Version
 from segue.runtimes import Runtime
-from segue.scorers.batch import Batch
+from segue.scorers.batch import QueryBatch
 from segue.search.lists import Lists
 from segue.search.query import Modes, Query, Ranked, Scorer
 from segue.search.selection import first_allowed
@@ -19,7 +19,7 @@ class PopularScorer:
         self.order = (-popularity).argsort(kind="stable")
 
     def rank(self, queries: Sequence[Query]) -> list[Ranked]:
-        batch = Batch(queries, len(self.order))
+        batch = QueryBatch(queries, len(self.order))
         offsets, items, _ = self.top(batch, batch.counts)
         answers = Lists(offsets, items, self.popularity[items]).ranked()
         for query, ranked in zip(queries, answers, strict=True):
@@ -27,7 +27,7 @@ class PopularScorer:
                 ranked.explanation = {"items": [{"item": item} for item in ranked.items.tolist()]}
         return answers
 
-    def top(self, batch: Batch, counts: Ints) -> Lists:
+    def top(self, batch: QueryBatch, counts: Ints) -> Lists:
         """Reads only as far down the order as it takes to find that many allowed items."""
         return first_allowed(self.order, counts, batch.allowed, batch.scratch)
 

@@ -9,14 +9,18 @@ from segue.kernels import visits
 from segue.kernels.visits import Own as Own
 from segue.runtimes import Runtime
 from segue.scorers import popular
-from segue.scorers.batch import Batch, Tally
+from segue.scorers.batch import QueryBatch, Tally
 from segue.scorers.counting import TIE_BREAK, CountingScorer, Voters
 from segue.search.lists import Lists
 from segue.search.query import Modes, Scorer
 
 
 def purchases(
-    batch: Batch, by_day: bool, medium: float, long: float, longest_absence: float | None = None
+    batch: QueryBatch,
+    by_day: bool,
+    medium: float,
+    long: float,
+    longest_absence: float | None = None,
 ) -> tuple[Tally, Ints]:
     """Each whole history by item, and its number of visits. The half-lives are in seconds.
 
@@ -31,13 +35,13 @@ def scorers(version: Version, runtime: Runtime, others: Mapping[str, Scorer]) ->
     data = version.manifest.data
     half_life = version.manifest.models["repeats"].config["half_life"]
 
-    def votes(batch: Batch) -> Lists:
+    def votes(batch: QueryBatch) -> Lists:
         own, _ = purchases(batch, data.by_day, half_life, half_life, data.longest_absence)
         offsets, items, faded = own.by(Own.FADED_LONG)
         # However long ago, an own item stays above those that popularity fills the list with.
         return Lists(offsets, items, faded + 2 * TIE_BREAK)
 
-    def voters(batch: Batch) -> Voters:
+    def voters(batch: QueryBatch) -> Voters:
         return {item: item for item in batch.queries[0].history.items.tolist()}
 
     return {None: CountingScorer(votes, voters, popular.find(others))}

@@ -7,7 +7,7 @@ import numpy as np
 from segue.arrays import rows_of
 from segue.bundle.opening import Version
 from segue.runtimes import Runtime
-from segue.scorers.batch import Batch
+from segue.scorers.batch import QueryBatch
 from segue.search.query import Query, Ranked, ScoreScale
 
 TABLE = "directions"
@@ -24,5 +24,8 @@ class SimilarScorer:
 
     def rank(self, queries: Sequence[Query]) -> list[Ranked]:
         items = np.array([query.history.items[-1] for query in queries])
-        vectors, batch = rows_of(self._directions, items), Batch(queries, len(self._directions))
+        vectors, batch = (
+            rows_of(self._directions, items),
+            QueryBatch(queries, len(self._directions)),
+        )
         return self._index.top(vectors, batch.counts, batch.allowed).ranked()

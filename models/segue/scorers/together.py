@@ -8,7 +8,7 @@ from segue.kernels import visits
 from segue.kernels.neighbours import damped_votes, most_neighbours
 from segue.runtimes import Runtime
 from segue.scorers import popular
-from segue.scorers.batch import Batch, Tally
+from segue.scorers.batch import QueryBatch, Tally
 from segue.scorers.counting import CountingScorer, Neighbours, Voters
 from segue.search.lists import Lists
 from segue.search.query import Modes, Scorer
@@ -41,7 +41,7 @@ class Cooccurrence:
         return self._neighbours.voters(seeds.items, seeds.scores * self._damping[seeds.items])
 
 
-def baskets(batch: Batch, by_day: bool) -> Lists:
+def baskets(batch: QueryBatch, by_day: bool) -> Lists:
     """Each query's cart or, where it has none, its last visit."""
     return Lists(*visits.baskets(*batch.sequences[:-1], by_day))
 

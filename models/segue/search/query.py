@@ -4,7 +4,7 @@ Nothing changes an `Allowed` or a `Query`. They are not frozen only because that
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -62,6 +62,17 @@ class Query:
     cart: Ints = field(default_factory=lambda: NO_ITEMS)
     """Distinct and sorted. A bundle's own models are given a history, a cart or both."""
     context: Mapping[str, str] = field(default_factory=dict)
+    shared: dict[Hashable, Any] | None = None
+    """Where the searches of one request keep work for each other, such as the user's vector.
+
+    A request that searches more than once gives all its queries the same new dictionary.
+    """
+
+    def searching(self, k: int, allowed: Allowed) -> "Query":
+        """Another search for the same user. It is several times quicker than `replace`."""
+        return Query(
+            self.history, k, allowed, self.explain, self.at, self.cart, self.context, self.shared
+        )
 
     @property
     def last_time(self) -> float:

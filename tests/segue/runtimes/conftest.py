@@ -5,7 +5,7 @@ import torch
 from segue.bundle.opening import Bundle
 from segue.ranking.loading import open_runtime
 from segue.runtimes.devices import Device
-from segue.runtimes.onnx_gpu import BoundOnnxRuntime
+from segue.runtimes.onnx_gpu import OnnxGpuRuntime
 
 HAS_GPU = torch.cuda.is_available()
 ONNX_HAS_GPU = HAS_GPU and "CUDAExecutionProvider" in onnxruntime.get_available_providers()
@@ -34,5 +34,5 @@ def runtime(request, version):
     """Each runtime that is made for a GPU, on the CPU and on a GPU."""
     name, device = request.param
     if name == "bound":
-        return BoundOnnxRuntime(version, Device.parse(device))
+        return OnnxGpuRuntime(version, Device.parse(device))
     return open_runtime(version, device, name)

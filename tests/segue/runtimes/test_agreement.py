@@ -10,8 +10,8 @@ from segue.bundle.opening import Bundle, Version
 from segue.ranking.loading import open_runtime
 from segue.runtimes import ivf
 from segue.runtimes.devices import Device
-from segue.runtimes.onnx_gpu import BoundOnnxRuntime
-from segue.scorers.batch import Batch
+from segue.runtimes.onnx_gpu import OnnxGpuRuntime
+from segue.scorers.batch import QueryBatch
 from segue.scorers.epic.decoder import Decoder
 from segue.scorers.epic.feasible import Members
 from segue.scorers.epic.top_candidates import TopCandidates
@@ -139,7 +139,7 @@ def test_search_equals_a_sort_of_the_allowed_items(runtime, monkeypatch, scores_
         for _ in vectors
     ]
     monkeypatch.setattr(Version, "table", lambda version, name: table)
-    batch = Batch(queries, 50)
+    batch = QueryBatch(queries, 50)
     found = (
         runtime.index(f"made-up-{scores_at_once}")
         .top(vectors, batch.counts, batch.allowed)
@@ -174,7 +174,7 @@ def test_past_a_size_a_device_searches_the_inverted_file(monkeypatch):
     version = Bundle(LARGE_FORMAT_1).open()
 
     def opened():
-        return BoundOnnxRuntime(version, Device.parse("cpu"))
+        return OnnxGpuRuntime(version, Device.parse("cpu"))
 
     assert isinstance(opened().index("isdsrec/items"), device_index.DeviceIndex)
     monkeypatch.setattr(ivf, "MOST_SCANNED", 999)

@@ -14,7 +14,7 @@ from segue.ranking.loading import open_runtime
 from segue.runtimes.devices import Device, full_as_memory_error
 from segue.runtimes.modules import TorchGraph
 from segue.runtimes.onnx import OnnxRuntime
-from segue.runtimes.onnx_gpu import CUDA, BoundOnnxRuntime
+from segue.runtimes.onnx_gpu import CUDA, OnnxGpuRuntime
 
 MORE_THAN_ANY_MACHINE = 2**50
 
@@ -50,7 +50,7 @@ def test_onnx_graph_lives_on_after_running_out_of_memory(tmp_path, bound):
     zeros (int64[1] size) => (float[n] zeros) { zeros = ConstantOfShape (size) }"""
     onnx.save(onnx.parser.parse_model(text), tmp_path / "zeros.onnx")
     folder = SimpleNamespace(file=tmp_path.joinpath)
-    runtime = BoundOnnxRuntime(folder, Device.parse("cpu")) if bound else OnnxRuntime(folder)
+    runtime = OnnxGpuRuntime(folder, Device.parse("cpu")) if bound else OnnxRuntime(folder)
     graph = runtime.graph("zeros")
     with pytest.raises(MemoryError):
         graph(np.array([MORE_THAN_ANY_MACHINE]))

@@ -9,7 +9,7 @@ from segue.arrays import Floats, Ints
 from segue.bundle.opening import Version
 from segue.kernels.semantic_ids import all_masked_scores
 from segue.runtimes import Runtime
-from segue.scorers.batch import Batch
+from segue.scorers.batch import QueryBatch
 from segue.scorers.epic.config import Mode, TrainedEpic
 from segue.scorers.epic.decoder import Decoder, Graphs, Histories, ItemTables, Search
 from segue.scorers.epic.explain import explain
@@ -22,7 +22,7 @@ SIDS, VECTORS, TUPLES = "epic/sids", "epic/vectors", "epic/tuples"
 CPU_BATCH, GPU_BATCH = 8, 128
 """Requests searched at once. Each takes megabytes, which on a CPU should stay in the cache."""
 
-UserVectors = Callable[[Batch], tuple[Floats, object]]
+UserVectors = Callable[[QueryBatch], tuple[Floats, object]]
 """`IsdsrecScorer.encode`."""
 
 
@@ -34,7 +34,7 @@ class EpicScorer:
         self._users = users
 
     def rank(self, queries: Sequence[Query]) -> list[Ranked]:
-        whole = Batch(queries, len(self._decoder.sets.sids))
+        whole = QueryBatch(queries, len(self._decoder.sets.sids))
         users = self._users(whole)[0] if self._trained.reads_users else None
         timeline, starts, ends = whole.sequences.timeline()
         order = (ends - starts).argsort(kind="stable")

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from segue.arrays import Floats, Ints
-from segue.scorers.batch import Batch
+from segue.scorers.batch import QueryBatch
 from segue.search.query import Explanation
 
 
@@ -19,7 +19,7 @@ class Encoded(NamedTuple):
     gate: Floats
     retention: Floats
 
-    def explanations(self, batch: Batch) -> dict[int, Explanation]:
+    def explanations(self, batch: QueryBatch) -> dict[int, Explanation]:
         rows = enumerate(self.rows.tolist())
         return {row: self._explain(at) for at, row in rows if batch.queries[row].explain}
 

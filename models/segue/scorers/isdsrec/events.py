@@ -12,7 +12,7 @@ from segue.arrays import Bools, Floats, Ints
 from segue.data.history import similar_lengths
 from segue.data.visits import Question
 from segue.kernels.events import FIRST, UNKNOWN, newest_windows, not_reloads, pauses_of
-from segue.scorers.batch import Batch
+from segue.scorers.batch import QueryBatch
 from segue.scorers.isdsrec.config import TrainedIsdsrec
 from segue.search.query import Query
 
@@ -60,7 +60,7 @@ def most_tied(max_length: int) -> int:
 
 
 def read(
-    batch: Batch, trained: TrainedIsdsrec, in_groups: bool
+    batch: QueryBatch, trained: TrainedIsdsrec, in_groups: bool
 ) -> Iterator[tuple[Ints, Ints, Inputs]]:
     """Rows of the batch, with their items [rows, length] and inputs.
 

@@ -8,7 +8,7 @@ import numpy as np
 from segue.arrays import Floats, Ints
 from segue.bundle.opening import Version
 from segue.runtimes import Graph, Runtime
-from segue.scorers.batch import Batch
+from segue.scorers.batch import QueryBatch
 from segue.scorers.isdsrec import events
 from segue.scorers.isdsrec.config import TrainedIsdsrec
 from segue.scorers.isdsrec.encoded import Encoded
@@ -48,14 +48,14 @@ class IsdsrecScorer:
         self.table = table
 
     def rank(self, queries: Sequence[Query]) -> list[Ranked]:
-        batch = Batch(queries, len(self.table))
+        batch = QueryBatch(queries, len(self.table))
         _, best, explanations = self.search(batch, batch.counts)
         ranked = best.ranked()
         for row, explanation in explanations.items():
             ranked[row].explanation = explanation
         return ranked
 
-    def search(self, batch: Batch, counts: Ints) -> Found:
+    def search(self, batch: QueryBatch, counts: Ints) -> Found:
         if self._on_device is None:
             users, explanations = self.encode(batch)
             return Found(users, self._index.top(users, counts, batch.allowed), explanations)
@@ -65,7 +65,7 @@ class IsdsrecScorer:
         encoded = Encoded(rows, items, inputs.windows, *outputs)
         return Found(encoded.users, best, encoded.explanations(batch))
 
-    def encode(self, batch: Batch) -> tuple[Floats, dict[int, Explanation]]:
+    def encode(self, batch: QueryBatch) -> tuple[Floats, dict[int, Explanation]]:
         """Each query's user vector, and an explanation for the rows that ask for one."""
         users = np.empty((len(batch.queries), self.table.shape[1]), np.float32)
         explanations: dict[int, Explanation] = {}
@@ -74,7 +74,7 @@ class IsdsrecScorer:
             explanations |= group.explanations(batch)
         return users, explanations
 
-    def _run(self, batch: Batch) -> Iterator[Encoded]:
+    def _run(self, batch: QueryBatch) -> Iterator[Encoded]:
         if self._trained.is_published:
             yield from encode_published(batch, self._trained, self._step, self.table, self._graph)
             return

@@ -7,7 +7,7 @@ import numpy as np
 from segue.arrays import Floats
 from segue.data.history import similar_lengths
 from segue.runtimes import Graph
-from segue.scorers.batch import Batch
+from segue.scorers.batch import QueryBatch
 from segue.scorers.isdsrec.config import TrainedIsdsrec
 from segue.scorers.isdsrec.encoded import Encoded
 from segue.scorers.isdsrec.published.inputs import Schedule, features
@@ -19,7 +19,7 @@ def graph_name(mode: str) -> str:
 
 
 def encode_published(
-    batch: Batch, trained: TrainedIsdsrec, step: int, table: Floats, graph: Graph
+    batch: QueryBatch, trained: TrainedIsdsrec, step: int, table: Floats, graph: Graph
 ) -> Iterator[Encoded]:
     """One call for each group of histories of similar length."""
     config, schedule = trained.settings, Schedule(trained)
