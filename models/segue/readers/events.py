@@ -64,7 +64,7 @@ def read_log(
         )
         raise InputError(
             f"{name}: every row was dropped.\n{reasons}"
-            "Check the columns and the flags. --keep-events keeps an event type."
+            "Check the columns and the flags. --keep-events and --keep-all keep more rows."
         )
     warnings = (*report.warnings, *empty, *about_log(log, options))
     return replace(log, report=replace(report, warnings=warnings))

@@ -110,6 +110,7 @@ REFUSALS = {
     "long line": (HEAD + "x" * 5 * 2**20, {}, "line 2.*4 MiB"),
     "deep": ('{"a": 1}\n{"a": ' + "[" * 10**5 + "]" * 10**5 + "}", {}, "line 2.*nested"),
     "wide": ("user,item" + ",x" * 3000 + "\n1,2\n", {}, "2,000 columns"),
+    "many keys": ("".join(f'{{"k{n}": 1}}\n' for n in range(3000)), {}, "2,000 columns"),
     "packed": (gzip.compress(b"a,b\n" * 9 * 2**20), {}, "200 times"),
 }
 

@@ -84,7 +84,8 @@ def _date_fields(numbers: list[str], named_month: bool, order: str, text: str) -
 
 def parse(cells: pl.Series, layout: Layout, zone: str | None) -> pl.Series:
     """Unix seconds, and null for the cells in another layout."""
-    moments = cells.str.to_datetime(layout.pattern, time_unit="us", strict=False, cache=False)
+    repeats = cells.head(1_000).n_unique() < 500  # As the lines of an order do. Else a cache costs.
+    moments = cells.str.to_datetime(layout.pattern, time_unit="us", strict=False, cache=repeats)
     if layout.hours_east is None:
         return to_seconds(moments, zone)
     return to_seconds(moments, None) - 3600 * layout.hours_east

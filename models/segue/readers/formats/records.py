@@ -86,6 +86,7 @@ class _ColumnBuilder:
         for key in unread:
             if not (self.wanted.is_log and self.wanted.keeps(str(key))):
                 del counts[key]
+        limits.check_width(self.name, self.width + len(counts))
         return {
             str(key): self.column([fields.get(key) for fields in objects], (*path, str(key)))
             for key in counts
@@ -115,7 +116,6 @@ class _ColumnBuilder:
             objects = [v if v is None or isinstance(v, dict) else {main: v} for v in values]
             return pl.DataFrame(self.fields(objects, path)).to_struct()
         self.width += 1
-        limits.check_width(self.name, self.width)
         return pl.Series(values if shapes <= {str} else list(map(_text, values)), dtype=pl.String)
 
 
