@@ -95,7 +95,7 @@ def _run(app: ASGIApp | str, settings: ServeSettings) -> None:
             host=settings.host,
             port=settings.port,
             workers=settings.workers,
-            http="segue_service.process.head_limit:HeadLimitedProtocol",
+            http="segue_service.process.protocol:HttpProtocol",
             ws="none",
             lifespan="on",
             log_config=None,

@@ -112,6 +112,22 @@ def test_a_header_just_under_the_limit_passes_beside_a_large_body(server):
     assert server.http.post("/recommend", content=b"{}".ljust(MIB), headers=headers).is_success
 
 
+def test_replies_with_no_body_or_no_parser_are_sent_too(server):
+    assert server.http.head("/healthz").status_code == 200
+    with server.connect() as connection:
+        connection.sendall(b"hello\r\n\r\n")
+        assert connection.makefile("rb").read().startswith(b"HTTP/1.1 400")
+
+
+def test_pipelined_requests_are_answered_in_order(server):
+    request = b'POST /recommend HTTP/1.1\r\n%scontent-length: 8\r\n\r\n{"k": %d}'
+    with server.connect() as connection:
+        headers = (b"", b"", b"connection: close\r\n")
+        connection.sendall(b"".join(request % (each, k) for k, each in enumerate(headers, 1)))
+        replies = connection.makefile("rb").read().split(b"HTTP/1.1 200")[1:]
+    assert [each.count(b"item_id") for each in replies] == [1, 2, 3]
+
+
 def test_a_client_that_asks_for_http_2_is_told_not_to(server):
     headers = {"connection": "upgrade, close", "upgrade": "h2c"}
     assert "HTTP/1.1" in refusal(server.http.post("/recommend", json={}, headers=headers), 400)
