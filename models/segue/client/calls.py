@@ -92,6 +92,7 @@ class Options(Rules, total=False):
     user_id: Id
     at: float | str | datetime
     cart: Sequence[Id]
+    context: Context
     model: str
     mode: str
     exclude_seen: bool | Sequence[str]
