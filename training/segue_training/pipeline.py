@@ -11,12 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
-from segue.arrays import Floats
-from segue.bundle.manifest import Manifest, ModelEntry
+from segue.bundle.manifest import Holdout, Manifest, ModelEntry
 from segue.bundle.opening import RETIRED, SEMANTIC, Bundle, Version, sha256
 from segue.bundle.publishing import Draft, publishing
 from segue.data.event_log import EventLog, ItemTable
-from segue.errors import BundleError, InputError
+from segue.errors import BundleError
 from segue.readers.options import ReadOptions
 from segue_training.config.settings import Settings
 from segue_training.data.dataset import Dataset, build_dataset
@@ -29,16 +28,15 @@ from segue_training.release import catalogs
 from segue_training.release.defaults import choose_defaults, judge_on_test
 from segue_training.release.gate import check_retraining
 from segue_training.release.promotion import Outcome, judge, release
-from segue_training.text import language, semantic
-from segue_training.text.encoder import TextEncoder, item_texts
+from segue_training.text import semantic
+from segue_training.text.table import can_encode, write_semantic_table
 from segue_training.trainers import export, warm_start
 from segue_training.trainers.blend import trainer as blend
 from segue_training.trainers.model_trainers import TRAINERS, models_to_train
 
-ENCODING_SHARE = 0.6
 JUDGING_SHARE = 0.12
 CATCH_UP_SHARE = 0.28
-"""Of a limited time: for item text at most, for ranking held-out events, and for learning them."""
+"""Of a limited time: for ranking held-out events, and for learning them."""
 
 
 @dataclass(frozen=True)
@@ -73,17 +71,20 @@ def train(
     item_file, items = items, items or (catalogs.live_items(warm, log) if warm else log.titles)
     precision = settings.mixed_precision and has_fast_bfloat16(device)
     folder = out / checkpoints.FOLDER
-    run = Run(device, settings.seed, precision, folder, reporter, options.deadline)
+    run = Run(
+        device,
+        settings.seed,
+        precision,
+        folder,
+        reporter,
+        options.deadline,
+        trust_remote_code=options.trust_remote_code,
+    )
     if warm:
-        warm_start.check_same_networks(settings, warm)
-        warm_start.last_known_time(warm, log)  # Refuses a log that has no times.
-        if reason := _why_start_afresh(warm.manifest, items, settings, options, run):
-            reporter.note(f"Training from the start, {reason}.")
-            warm = None
-    holdout, first_trained = None, warm.manifest.first_trained if warm else options.began
-    if warm:
-        warm, holdout = warm_start.starting_point(log, settings, warm)
-    holdout, run = holdout or plan_holdout(log, settings), replace(run, warm=warm)
+        warm, holdout = _starting_point(warm, log, items, settings, options, run)
+        run = replace(run, warm=warm)
+    else:
+        holdout = plan_holdout(log, settings)
     if holdout.kind != settings.holdout:
         reporter.note("The log can't be cut by time, so the holdout is `sample`.")
     catalog_size = max(len(log.item_ids), len(items.frame) if items else 0)
@@ -97,11 +98,11 @@ def train(
     with publishing(out) as publisher:
         draft = publisher.draft()
         columns = items.text_columns if items else ()
-        encoder = _write_semantic_table(draft, data, columns, settings, options, run)
+        encoder = write_semantic_table(draft, data, columns, settings, run)
         manifest = Manifest(
             version=draft.path.name,
             created=datetime.now(UTC),
-            first_trained=first_trained,
+            first_trained=warm.manifest.first_trained if warm else options.began,
             default_model=next(name for name in models if not TRAINERS[name].baseline),
             exclude_seen=data.exclude_seen,
             event_types=data.event_types,
@@ -133,9 +134,9 @@ def train(
             whole = build_dataset(log, items, holdout.model_copy(update={"learned": True}))
             manifest = _catch_up(measured, data, whole, settings, run.share(0.85), draft)
         if log.times is not None:
-            # A later refresh counts a held-out period, but not a sample, which stays held out.
-            is_left_out = holdout.kind == "time"
-            Ledger.of(data.log)[data.split.training | (not is_left_out)].save(draft)
+            # A refresh may count a period that was held out by time. A sample stays held out.
+            ledger = Ledger.of(data.log)
+            (ledger[data.split.training] if holdout.kind == "time" else ledger).save(draft)
         catalog = Version(draft.path, manifest).catalog()
         catalogs.keep_retired(draft, catalog, item_file, publisher.bundle, reporter.warn)
         version = publisher.commit(draft, manifest)
@@ -148,20 +149,24 @@ def train(
         return outcome
 
 
-def _why_start_afresh(
-    live: Manifest, items: ItemTable | None, settings: Settings, options: Options, run: Run
-) -> str | None:
-    """What keeps a warm start from going on from the live weights, if anything does."""
-    if warm_start.must_forget(live, options.last_erasure):
-        return "so that the weights forget the users who have been erased"
-    texts = item_texts(items.frame, items.text_columns) if items and not live.encoder else []
-    if settings.encoder != "none" and any(texts):
-        try:
-            if _encode(texts, settings, options, run)[1] is not None:
-                return "as the live version knows items by their IDs alone, and now there is text"
-        except InputError as error:
-            run.reporter.warn(f"Going on with IDs alone. {error}")
-    return None
+def _starting_point(
+    live: Version,
+    log: EventLog,
+    items: ItemTable | None,
+    settings: Settings,
+    options: Options,
+    run: Run,
+) -> tuple[Version | None, Holdout]:
+    """The version that a warm start goes on from, unless it must start afresh, and its holdout."""
+    warm_start.check_same_networks(settings, live)
+    warm_start.last_known_time(live, log)  # Refuses a log that has no times.
+    if warm_start.must_forget(live.manifest, options.last_erasure):
+        run.reporter.note("Training from the start, so that the weights forget erased users.")
+    elif not live.manifest.encoder and can_encode(log, items, settings, run):
+        run.reporter.note("Training from the start, as the live version has not read item text.")
+    else:
+        return warm_start.starting_point(log, settings, live)
+    return None, plan_holdout(log, settings)
 
 
 def _catch_up(
@@ -190,51 +195,6 @@ def _catch_up(
         for name, entry in trained.manifest.models.items()
     }
     return manifest.model_copy(update={"models": models})
-
-
-def _encode(
-    texts: list[str], settings: Settings, options: Options, run: Run
-) -> tuple[str, Floats | None]:
-    """The encoder's name, and each text's vector unless the time ran out."""
-    name = (run.warm and run.warm.manifest.encoder) or settings.encoder
-    name = language.suitable_encoder(texts) if name == "auto" else name
-    encoder = TextEncoder(name, options.device, options.trust_remote_code)
-    # A warm start can't do without the text, however long it takes.
-    stage = replace(run, deadline=math.inf) if run.warm else run.share(ENCODING_SHARE)
-    if (vectors := semantic.encode(encoder, texts, run.reporter, stage.seconds_left)) is None:
-        run.reporter.warn(
-            "--max-minutes is too short to encode the item text, so this version trains on "
-            "IDs alone. What was encoded is cached, and the next run goes on from there."
-        )
-    return name, vectors
-
-
-def _write_semantic_table(
-    draft: Draft,
-    data: Dataset,
-    columns: tuple[str, ...],
-    settings: Settings,
-    options: Options,
-    run: Run,
-) -> str | None:
-    """Returns the encoder's name, or None if the models are to train on IDs alone."""
-    texts, trained = item_texts(data.catalog.frame, columns), data.summary.trained_items
-    has_text = settings.encoder != "none" and any(texts[:trained])
-    if run.warm and run.warm.manifest.encoder and not has_text:
-        raise InputError("The live version reads item text, so --warm-start needs it in --items.")
-    encoder = vectors = None
-    if has_text and (run.warm is None or run.warm.manifest.encoder):
-        encoder, vectors = _encode(texts, settings, options, run)
-    if vectors is None:
-        draft.save(SEMANTIC, np.zeros((len(texts), 0), np.float32))
-        return None
-    if components := settings.text.components:
-        reduction = semantic.Reduction.load(run.warm) if run.warm else None
-        reduction = reduction or semantic.Reduction.fit(vectors[:trained], components)
-        reduction.save(draft)
-        vectors = reduction(vectors)
-    draft.save(SEMANTIC, vectors.astype(settings.side_table_type(len(texts)), copy=False))
-    return encoder
 
 
 def _train_models(

@@ -68,6 +68,24 @@ def test_with_many_new_visits_only_those_are_held_out_and_the_live_weights_are_t
     assert {manifest.version for manifest, _ in compared[1::2]} == {first.version}
 
 
+def test_against_fresher_live_models_the_gate_gives_the_new_ones_as_fresh_counts(
+    upkept, monkeypatch
+):
+    cut = upkept.live().manifest.holdout.cuts[1]
+    live = upkept.retrain(upkept.known, holdout_after=cut).version.measured()
+    counted, gains = {}, gate._gains
+
+    def watched(recommender, data, cases):
+        counted[recommender.manifest.trained_until] = recommender.recommend(k=50, model="popular")
+        return gains(recommender, data, cases)
+
+    monkeypatch.setattr(gate, "_gains", watched)
+    upkept.retrain(upkept.known, isdsrec={"epochs": 1})
+    ours, theirs = ({item.item_id: item.score for item in one.items} for one in counted.values())
+    assert min(counted) < max(counted) == live.manifest.trained_until
+    assert ours == pytest.approx(theirs)
+
+
 def test_a_default_that_cannot_be_measured_again_stays(tmp_path):
     log, out = ring_log(tmp_path / "log.csv"), tmp_path / "out"
     old = train_tiny(log, out, **ALONE).version.manifest
@@ -117,7 +135,7 @@ def test_a_run_that_fell_back_to_ids_takes_up_the_text_once_it_can(
     monkeypatch.setattr(text_encoder, "CHUNK", 64)
     log, out = pl.read_csv(shop.log).head(1_500), tmp_path / "out"
     with monkeypatch.context() as hurried:
-        hurried.setattr("segue_training.pipeline.ENCODING_SHARE", 0)
+        hurried.setattr("segue_training.text.table.ENCODING_SHARE", 0)
         options = Options(deadline=time.monotonic() + 3_600)
         first = train_tiny(log, out, shop.items, options=options, encoder=encoder, **ALONE)
     assert first.version.manifest.encoder is None

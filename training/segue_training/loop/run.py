@@ -37,6 +37,8 @@ class Run:
     """On `clock`."""
     warm: Version | None = None
     """The version to go on from."""
+    trust_remote_code: bool = False
+    """Whether the text encoder may run its own code."""
     clock: Callable[[], float] = time.monotonic
 
     def seconds_left(self) -> float:

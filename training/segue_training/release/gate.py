@@ -57,7 +57,8 @@ def check_retraining(
     if (judgement := check_catalog(new, live)).refusal:
         return judgement
     old_default, default = live.manifest.default_model, new.manifest.default_model
-    if live.manifest.validation and not new.manifest.verdicts and old_default != default:
+    was_measured = live.manifest.validation or live.manifest.question_defaults
+    if was_measured and not new.manifest.verdicts and old_default != default:
         return Judgement(f"its default, {default}, is unmeasured and would replace {old_default}")
     ours = new.measured() or new
     trained_until = ours.manifest.trained_until or -np.inf
