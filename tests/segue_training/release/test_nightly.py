@@ -73,15 +73,16 @@ def test_against_fresher_live_models_the_gate_gives_the_new_ones_as_fresh_counts
 ):
     cut = upkept.live().manifest.holdout.cuts[1]
     live = upkept.retrain(upkept.known, holdout_after=cut).version.measured()
-    counted, gains = {}, gate._gains
+    counted, runtime = {}, gate.serving_runtime
 
-    def watched(recommender, data, cases):
-        counted[recommender.manifest.trained_until] = recommender.recommend(k=50, model="popular")
-        return gains(recommender, data, cases)
+    def watched(version, run):
+        popularity = zip(version.catalog().ids, version.table("popularity"), strict=True)
+        counted[version.manifest.trained_until] = dict(popularity)
+        return runtime(version, run)
 
-    monkeypatch.setattr(gate, "_gains", watched)
+    monkeypatch.setattr(gate, "serving_runtime", watched)
     upkept.retrain(upkept.known, isdsrec={"epochs": 1})
-    ours, theirs = ({item.item_id: item.score for item in one.items} for one in counted.values())
+    ours, theirs = counted.values()
     assert min(counted) < max(counted) == live.manifest.trained_until
     assert ours == pytest.approx(theirs)
 
