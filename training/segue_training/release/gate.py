@@ -116,7 +116,8 @@ def _with_counts_until(ours: Version, moment: float, data: Dataset, draft: Draft
     for model in filter(ours.manifest.models.__contains__, COUNTS):
         COUNTS[model](events, None, draft)
     draft.fill_from(ours)
-    return Version(draft.path, ours.manifest)
+    summary = ours.manifest.data.model_copy(update={"counted_until": moment})
+    return Version(draft.path, ours.manifest.model_copy(update={"data": summary}))
 
 
 def _unknown_to(theirs: Version, ours: Version, data: Dataset) -> Bools:
