@@ -12,8 +12,9 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from load import arguments
 
+from benchmarks.harness.arguments import bundle_parser
+from benchmarks.harness.figures import interval
 from segue.bundle.opening import SEMANTIC, Bundle, Version
 from segue.bundle.publishing import Draft
 from segue.data.visits import Question
@@ -73,7 +74,7 @@ def gains(model, config, version, data, cases, run):
 
 
 def main():
-    parser = arguments(__doc__)
+    parser = bundle_parser(__doc__)
     parser.add_argument("items")
     parser.add_argument("model", choices=SCORERS)
     parser.add_argument("--share", type=float, default=1, help="of the examples, in each epoch")
@@ -88,16 +89,10 @@ def main():
         cases = data.validation_questions(options.cases)[Question.NEXT_EVENT]
         whole = gains(options.model, None, version, data, cases, run)
         for name, own in whole.items():
-            print(f"{options.model}, {name}: {own.mean():.4f}", flush=True)
+            print(f"{options.model}, {name}: {own.mean():.4f}")
         for config in sorted(Path(__file__).parent.glob(f"ablations/{options.model}-*.toml")):
             if not any(word in config.stem for word in options.only):
                 continue
             for name, own in gains(options.model, config, version, data, cases, run).items():
-                change = (own - whole[name]) / whole[name].mean()
-                margin = 1.96 * change.std() / len(change) ** 0.5
-                figures = f"{own.mean():.4f}, {change.mean():+.1%} ± {margin:.1%}"
-                print(f"{config.stem}, {name}: {figures}", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+                change = interval((own - whole[name]) / whole[name].mean(), ".1%")
+                print(f"{config.stem}, {name}: {own.mean():.4f}, {change}")

@@ -1,7 +1,5 @@
 """How often `segue results` names a winner: among equal arms, and where a lift is planted."""
 
-import argparse
-import sys
 import tempfile
 from collections import Counter
 from pathlib import Path
@@ -10,11 +8,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from benchmarks.harness.arguments import parser_for
+from exports import DAY, experiment, with_outlier, write_export
 from segue_service.journal.results import Question, results
 from segue_service.journal.statistics import Sample, cap, users_needed, winner
-
-sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
-from exports import DAY, experiment, with_outlier, write_export
 
 LOOKS = 14
 EQUAL_ARMS = {
@@ -116,7 +113,7 @@ def lift_with_outlier(rng: np.random.Generator, tests: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_for(__doc__)
     parser.add_argument("--equal", type=int, default=1_000, help="tests of equal arms")
     parser.add_argument("--lifts", type=int, default=200, help="tests of a planted lift")
     parser.add_argument("--users", type=int, default=10_000, help="in each test of equal arms")
@@ -131,7 +128,3 @@ def main() -> None:
     if args.lifts:
         planted_lift(np.random.default_rng(1), args.lifts, pilot_users=2_000)
         lift_with_outlier(np.random.default_rng(2), args.lifts)
-
-
-if __name__ == "__main__":
-    main()

@@ -25,7 +25,7 @@ import torch
 from segue.bundle.opening import Bundle, Version
 from segue.data.event_log import EventLog
 from segue.data.history import History
-from segue.errors import InputError, SegueError
+from segue.errors import InputError
 from segue.ranking.loading import open_runtime
 from segue.ranking.model_choice import LoadedModels
 from segue.runtimes import Runtime
@@ -218,10 +218,3 @@ def main() -> None:
         shown.set_tbl_hide_column_data_types().set_tbl_hide_dataframe_shape()
         print(table)
     sys.exit(not all(passed.values()))
-
-
-if __name__ == "__main__":
-    try:
-        main()
-    except SegueError as error:
-        sys.exit(f"Error: {error}")

@@ -1,22 +1,21 @@
 """What EPIC's guidance adds: `inline` less `post_hoc`, with seen items kept, at several beams.
 
-    python benchmarks/guidance.py LOG DIR...
-
 The bundles are of one log, trained with different seeds. An event's NDCG@10 is averaged over them,
 and the interval is over events. The times of the two modes come from the same run.
 """
 
-import argparse
 import time
 from dataclasses import replace
 
 import numpy as np
 
+from benchmarks.harness.arguments import parser_for
+from benchmarks.harness.figures import interval
+from benchmarks.harness.logs import read_as_trained
 from segue import Recommender
 from segue.bundle.opening import Bundle
 from segue.data.visits import Question
-from segue.readers.events import read_log
-from segue.runtimes.onnx import OnnxRuntime
+from segue.ranking.loading import open_runtime
 from segue_training.evaluation.held_out import held_out
 from segue_training.evaluation.metrics import ndcg_of
 from segue_training.evaluation.rankers import local_ranker
@@ -28,7 +27,7 @@ def with_beam(version, beam):
     manifest = version.manifest.model_copy(deep=True)
     manifest.models["epic"].config["decoder"]["beam"] = beam
     version = replace(version, manifest=manifest)
-    return Recommender(version, OnnxRuntime(version))
+    return Recommender(version, open_runtime(version))
 
 
 def gains(recommender, log, split):
@@ -48,25 +47,20 @@ def gains(recommender, log, split):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_for(__doc__)
     parser.add_argument("log")
     parser.add_argument("bundles", nargs="+")
     parser.add_argument("--split", default="test")
     parser.add_argument("--beams", type=int, nargs="+", default=[2, 4, 8])
     options = parser.parse_args()
-    log, versions = read_log(options.log), [Bundle(path).open() for path in options.bundles]
+    log = read_as_trained(options.bundles[0], options.log)
+    versions = [Bundle(path).open() for path in options.bundles]
     for beam in options.beams:
         runs = [gains(with_beam(version, beam), log, options.split) for version in versions]
         (inline, post_hoc), times = (np.mean(part, axis=0) for part in zip(*runs, strict=True))
-        gain = inline - post_hoc
         print(
             f"beam {beam}: inline {inline.mean():.4f} in {times[0]:.2f} ms, "
             f"post_hoc {post_hoc.mean():.4f} in {times[1]:.2f} ms, "
-            f"{gain.mean():+.4f} ± {1.96 * gain.std() / len(gain) ** 0.5:.4f}; "
-            f"inline by seed: {' '.join(f'{run[0][0].mean():.4f}' for run in runs)}",
-            flush=True,
+            f"{interval(inline - post_hoc)}; "
+            f"inline by seed: {' '.join(f'{run[0][0].mean():.4f}' for run in runs)}"
         )
-
-
-if __name__ == "__main__":
-    main()

@@ -3,9 +3,7 @@
 import contextlib
 import itertools
 import random
-import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -13,48 +11,37 @@ from pathlib import Path
 from typing import Any
 
 import httpx
+import numpy as np
 import polars as pl
-import uvloop
-from load import Callers, arguments, message, read_histories, running_redis, serving
 
-SEGUE = [sys.executable, "-c", "from segue_cli import main; main()"]
-ROUND_SECONDS = 0.5
-"""Several flushes long, so that the journal's background work falls on its own requests."""
-
-
-async def medians(urls: list[str], requests: list[bytes], seconds: float) -> list[float]:
-    """One caller that never pauses, with the servers taking turns."""
-    callers, taken = [Callers(url) for url in urls], [[] for _ in urls]
-    for _ in range(round(seconds / ROUND_SECONDS / len(urls))):
-        for caller, times in zip(callers, taken, strict=True):
-            run = await caller.in_turn(requests, ROUND_SECONDS)
-            assert run.statuses.keys() == {200}, run.statuses
-            times += [sample.seconds for sample in run.samples]
-    return [statistics.median(times) for times in taken]
+from benchmarks.harness.arguments import bundle_parser
+from benchmarks.harness.logs import read_histories
+from benchmarks.harness.services import segue_server, send_events
+from benchmarks.harness.wrk import Target, one_caller_ms, ratio
+from servers import SEGUE, running_redis, serving
 
 
-def compare_latency(args: Any, flags: list[Any]) -> None:
-    histories = read_histories(args.bundle, args.log, users=200)
-    bodies = [{"user_id": user, "model": args.model} for user in histories]
+def compare_latency(options: Any, flags: list[Any]) -> None:
+    histories = read_histories(options.bundle, options.log, users=200)
+    bodies = [{"user_id": user} for user in histories]
     events = [{"user_id": user, **event} for user, own in histories.items() for event in own]
     with (
-        serving(args.bundle, *flags, "--redis-prefix", "without") as without,
-        serving(args.bundle, *flags, "--journal") as journaled,
+        segue_server(options.bundle, *flags, "--journal") as journaled,
+        segue_server(options.bundle, *flags, "--redis-prefix", "without") as without,
     ):
-        for server, start in itertools.product((without, journaled), range(0, len(events), 1_000)):
-            chunk = {"events": events[start : start + 1_000]}
-            server.http.post("/events", json=chunk).raise_for_status()
-        requests = [message("/recommend", body) for body in bodies]
-        plain, ours = uvloop.run(medians([without.url, journaled.url], requests, args.seconds))
+        send_events(journaled, events)
+        send_events(without, events)
+        targets = {server.url: Target(server.url, bodies) for server in (journaled, without)}
+        ours, plain = one_caller_ms(targets, options.rounds).values()
         dropped = journaled.metric("segue_impressions_dropped_total")
-    print(f"  median with the journal ÷ without: {ours / plain:.3f}, of {plain * 1000:.2f} ms")
-    print(f"  lists dropped: {dropped:.0f}")
+    print(f"  median with the journal ÷ without: {ratio(ours, plain):.2f}", end=", ")
+    print(f"of {np.median(plain):.2f} ms; lists dropped: {dropped:.0f}")
 
 
-def count_losses(args: Any, flags: list[Any], redis: Any, folder: Path) -> None:
+def count_losses(options: Any, flags: list[Any], redis: Any, folder: Path) -> None:
     """Kill the service, or every other time Redis. Calls that were cut off are sent again."""
     flags = [*flags, "--state-dir", folder / "state"]
-    export = [*SEGUE, "export", *map(str, [args.bundle, *flags, "--out", folder / "export"])]
+    export = [*SEGUE, "export", *map(str, [options.bundle, *flags, "--out", folder / "export"])]
     calls, acknowledged, cut_off = itertools.count(), [], []
 
     def send(server: Any, call: int) -> bool:
@@ -72,11 +59,11 @@ def count_losses(args: Any, flags: list[Any], redis: Any, folder: Path) -> None:
             pass
         cut_off.append(call)
 
-    for kill in range(args.kills + 1):
-        with serving(args.bundle, *flags, "--journal") as server, ThreadPoolExecutor(8) as pool:
+    for kill in range(options.kills + 1):
+        with serving(options.bundle, *flags, "--journal") as server, ThreadPoolExecutor(8) as pool:
             while cut_off:
                 assert send(server, cut_off.pop())
-            if kill == args.kills:
+            if kill == options.kills:
                 break
             exporting = subprocess.Popen(
                 export, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
@@ -93,29 +80,24 @@ def count_losses(args: Any, flags: list[Any], redis: Any, folder: Path) -> None:
     subprocess.run(export, check=True, stdout=subprocess.DEVNULL)
     exported = pl.read_parquet(folder / "export/events/*.parquet")["event_id"]
     print(
-        f"  {args.kills} kills, {len(acknowledged):,} events acknowledged: "
+        f"  {options.kills} kills, {len(acknowledged):,} events acknowledged: "
         f"{len(set(acknowledged) - set(exported))} missing, "
         f"{len(exported) - exported.n_unique()} twice"
     )
 
 
 def main() -> None:
-    parser = arguments(__doc__)
-    parser.add_argument("--seconds", type=float, default=20, help="of requests, on each store")
-    parser.add_argument("--kills", type=int, default=10, help="on each store")
-    parser.add_argument("--model")
-    args = parser.parse_args()
+    parser = bundle_parser(__doc__)
+    parser.add_argument("--rounds", type=int, default=4, help="of a second for each side")
+    parser.add_argument("--kills", type=int, default=3, help="on each store")
+    options = parser.parse_args()
     for store in ("SQLite", "Redis"):
         print(store)
         with contextlib.ExitStack() as stack:
             redis = stack.enter_context(running_redis()) if store == "Redis" else None
             flags = ["--redis-url", redis.url] if redis else []
-            if args.seconds:
-                compare_latency(args, flags)
-            if args.kills:
+            if options.rounds:
+                compare_latency(options, flags)
+            if options.kills:
                 folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-                count_losses(args, [*flags, "--redis-prefix", "kills"], redis, folder)
-
-
-if __name__ == "__main__":
-    main()
+                count_losses(options, [*flags, "--redis-prefix", "kills"], redis, folder)

@@ -3,14 +3,15 @@
 The small requests arrive at a fixed rate. Another process sends the heavy one again and again.
 """
 
-import gc
 import multiprocessing
-import os
-import time
 
 import uvloop
-from load import LOAD_CORE, SERVER_CORE, Callers, arguments, message, read_histories, serving
 
+from benchmarks.harness.arguments import bundle_parser
+from benchmarks.harness.figures import print_header, print_row
+from benchmarks.harness.load import Callers, message
+from benchmarks.harness.logs import read_histories
+from benchmarks.harness.services import become_the_load, segue_server, send_events
 from segue.bundle.opening import Bundle
 
 SMALL_RATE = 100
@@ -64,13 +65,13 @@ def keep_sending(url, request, seconds):
 
 async def small_p99(url, requests, seconds):
     with Callers(url) as callers:
-        [run] = await callers.at_rates(requests, [(SMALL_RATE, seconds)], is_exact=False)
+        run = await callers.at_rate(requests, SMALL_RATE, seconds, is_exact=False)
     assert set(run.statuses) == {200}, run.statuses
     return run.milliseconds(99)
 
 
 def main():
-    parser = arguments(__doc__)
+    parser = bundle_parser(__doc__)
     parser.add_argument("--seconds", type=float, default=1.5, help="for each heavy request")
     parser.add_argument("--only", default="", help="words in the names of those to run")
     options = parser.parse_args()
@@ -78,28 +79,21 @@ def main():
     catalog = version.catalog()
     histories = read_histories(options.bundle, options.log, users=200).values()
     small = [message("/recommend", {"history": history[-20:]}) for history in histories]
-    with multiprocessing.get_context("spawn").Pool(
-        1, os.sched_setaffinity, (0, {LOAD_CORE})
-    ) as pool:
-        os.sched_setaffinity(0, {SERVER_CORE})
-        with serving(options.bundle) as server:
-            os.sched_setaffinity(0, {LOAD_CORE})
-            for user in range(USERS):
-                items = (catalog.ids[(user + n) % len(catalog)] for n in range(1_000))
-                events = [{"user_id": f"u{user}", "item_id": item} for item in items]
-                server.http.post("/events", json={"events": events}).raise_for_status()
-            gc.disable()  # A pause of the load generator would count against the server.
-            pool.apply(time.time)
-            alone = uvloop.run(small_p99(server.url, small, seconds))
-            print(f"Alone, the small request's p99 is {alone:.1f} ms.")
-            print("| beside | its own ms | its statuses | the small p99, less that alone |")
-            for name, request in heavy_requests(catalog, version.manifest.models).items():
-                if options.only in name:
-                    heavy = pool.apply_async(keep_sending, (server.url, request, seconds))
-                    p99 = uvloop.run(small_p99(server.url, small, seconds))
-                    statuses, ms = heavy.get()
-                    print(f"| {name} | {ms:,.0f} | {statuses} | {p99 - alone:.1f} |")
-
-
-if __name__ == "__main__":
-    main()
+    with (
+        multiprocessing.get_context("spawn").Pool(1, become_the_load) as pool,
+        segue_server(options.bundle) as server,
+    ):
+        for user in range(USERS):
+            items = (catalog.ids[(user + n) % len(catalog)] for n in range(1_000))
+            send_events(server, [{"user_id": f"u{user}", "item_id": item} for item in items])
+        become_the_load()
+        pool.apply(keep_sending, (server.url, small[0], 0.1))  # Waits for the process to start.
+        alone = uvloop.run(small_p99(server.url, small, seconds))
+        print(f"Alone, the small request's p99 is {alone:.1f} ms.")
+        print_header("beside", "its own ms", "its statuses", "the small p99, less that alone")
+        for name, request in heavy_requests(catalog, version.manifest.models).items():
+            if options.only in name:
+                heavy = pool.apply_async(keep_sending, (server.url, request, seconds))
+                p99 = uvloop.run(small_p99(server.url, small, seconds))
+                statuses, ms = heavy.get()
+                print_row(name, f"{ms:,.0f}", statuses, f"{p99 - alone:.1f}")

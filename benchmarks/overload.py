@@ -4,60 +4,49 @@ Each run measures capacity with up to 32 callers, and then sends at a fixed rate
 replies come. A last run has callers who retry at once when they are refused.
 """
 
-import gc
-import os
 import resource
 
 import uvloop
-from load import LOAD_CORE, SERVER_CORE, Callers, arguments, message, read_histories, serving
+
+from benchmarks.harness.arguments import bundle_parser
+from benchmarks.harness.figures import print_header, print_row
+from benchmarks.harness.load import Callers, message
+from benchmarks.harness.logs import read_histories
+from benchmarks.harness.services import become_the_load, segue_server
+
+DEADLINE_MS = 250
 
 
-async def measure(url, requests, options):
-    seconds, deadline = options.seconds, options.deadline_ms
+async def measure(url, requests, runs, seconds):
     with Callers(url) as callers:
         # Few enough callers that none is refused.
         alone = await callers.in_turn(requests, 0.5)
-        crowd = max(1, min(32, int(deadline / 3 / alone.milliseconds(50))))
-        print("| load | capacity | served ÷ capacity | p99 ÷ deadline | statuses |")
-        for run in range(options.runs + 1):
+        crowd = max(1, min(32, int(DEADLINE_MS / 3 / alone.milliseconds(50))))
+        print_header("load", "capacity", "served ÷ capacity", "p99 ÷ deadline", "statuses")
+        for run in range(runs + 1):
             capacity = (await callers.in_turn(requests, seconds / 2, crowd)).rate
-            if run < options.runs:
-                name, [flood] = (
-                    "3 × capacity",
-                    await callers.at_rates(requests, [(3 * capacity, seconds)]),
-                )
+            if run < runs:
+                name, flood = "3 × capacity", await callers.at_rate(requests, 3 * capacity, seconds)
             else:
-                retrying = max(64, int(capacity * deadline / 500))
+                retrying = max(64, int(capacity * DEADLINE_MS / 500))
                 name = f"{retrying} retry at once"
                 flood = await callers.in_turn(requests, seconds, retrying)
-            print(
-                f"| {name} | {capacity:,.0f} | {flood.rate / capacity:.2f} "
-                f"| {flood.milliseconds(99) / deadline:.2f} | {flood.statuses} |"
-            )
-        [after] = await callers.at_rates(requests, [(capacity / 2, 1)])
+            ratios = flood.rate / capacity, flood.milliseconds(99) / DEADLINE_MS
+            print_row(name, f"{capacity:,.0f}", *(f"{own:.2f}" for own in ratios), flood.statuses)
+        after = await callers.at_rate(requests, capacity / 2, 1)
         print(f"Then at half of capacity: {after.statuses}, p99 {after.milliseconds(99):.1f} ms")
 
 
 def main():
-    parser = arguments(__doc__)
-    parser.add_argument("--seconds", type=float, default=4)
+    parser = bundle_parser(__doc__)
+    parser.add_argument("--seconds", type=float, default=3)
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--deadline-ms", type=float, default=250)
-    parser.add_argument("--model")
-    parser.add_argument("--mode")
-    parser.add_argument("--k", type=int, default=10)
+    parser.add_argument("--model", default="blend")
     options = parser.parse_args()
     # Every request in flight needs a connection.
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    fields = {"model": options.model, "mode": options.mode, "k": options.k}
     histories = read_histories(options.bundle, options.log).values()
-    requests = [message("/recommend", {"history": history, **fields}) for history in histories]
-    os.sched_setaffinity(0, {SERVER_CORE})
-    with serving(options.bundle, "--deadline-ms", options.deadline_ms) as server:
-        os.sched_setaffinity(0, {LOAD_CORE})
-        gc.disable()  # A pause of the load generator would count against the server.
-        uvloop.run(measure(server.url, requests, options))
-
-
-if __name__ == "__main__":
-    main()
+    requests = [message("/recommend", {"history": h, "model": options.model}) for h in histories]
+    with segue_server(options.bundle, "--deadline-ms", DEADLINE_MS) as server:
+        become_the_load()
+        uvloop.run(measure(server.url, requests, options.runs, options.seconds))

@@ -1,22 +1,18 @@
 """Reading a large log, against polars' own read and sort of it, or against another release.
 
-    python benchmarks/reading.py [--events 10000000] [--times unix|iso] [--log events|orders]
-                                 [--against PYTHON] [--rounds 2]
-
-`--against` is the Python of an environment that has another release of Segue. Each read runs in a
-fresh process, so that its peak memory is its own, and the readers take turns.
+Each read runs in a fresh process, so that its peak memory is its own, and the readers take turns.
 """
 
-import argparse
-import multiprocessing
-import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+
+from benchmarks.harness.arguments import parser_for
+from benchmarks.harness.commands import run
+from benchmarks.harness.figures import print_header, print_row
 
 SEGUE = "from segue.readers.events import read_log as read"
 POLARS = """
@@ -25,11 +21,10 @@ def read(path):
     polars.read_csv(path, try_parse_dates=True).sort("user_id", "timestamp", maintain_order=True)
 """
 MEASURE = """
-import resource, sys, time
+import sys, time
 start, cpu_start = time.perf_counter(), time.process_time()
 read(sys.argv[1])
-peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-print(time.perf_counter() - start, time.process_time() - cpu_start, peak)
+print([time.perf_counter() - start, time.process_time() - cpu_start])
 """
 
 
@@ -53,42 +48,26 @@ def write_log(path: Path, events: int, times: str, kind: str) -> None:
     log.write_csv(path)
 
 
-def measure(python: str, reader: str, path: Path) -> list[float]:
-    """Seconds, CPU seconds, and peak gigabytes (Linux counts in KiB)."""
-    environment = dict(os.environ)
-    if python != sys.executable:
-        environment.pop("PYTHONPATH", None)
-    command = [python, "-c", reader + MEASURE, str(path)]
-    return list(map(float, subprocess.check_output(command, env=environment).split()))
+def measure(reader, checkout, path):
+    seconds, cost = run(sys.executable, "-c", reader + MEASURE, path, checkout=checkout)
+    return *seconds, cost.peak_mb / 1024
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def main():
+    parser = parser_for(__doc__)
     parser.add_argument("--events", type=int, default=10_000_000)
     parser.add_argument("--times", choices=["unix", "iso"], default="unix")
     parser.add_argument("--log", choices=["events", "orders"], default="events")
-    parser.add_argument("--against", metavar="PYTHON")
-    parser.add_argument("--rounds", type=int, default=2)
-    flags = parser.parse_args()
-    readers = {"segue": (sys.executable, SEGUE)}
-    if flags.against:
-        readers["other release"] = (flags.against, SEGUE)
-    else:
-        readers["polars"] = (sys.executable, POLARS)
+    parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="another release's source")
+    parser.add_argument("--rounds", type=int, default=2, help="of which the best counts")
+    options = parser.parse_args()
+    base = {"the other release": (SEGUE, options.against)}
+    readers = {"Segue": (SEGUE, None)} | (base if options.against else {"polars": (POLARS, None)})
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "events.csv")
-        # A child inherits its parent's peak memory, so this process must never hold the log.
-        with multiprocessing.get_context("spawn").Pool(1) as pool:
-            pool.apply(write_log, (path, flags.events, flags.times, flags.log))
-        print(f"{flags.events:,} {flags.log}, {path.stat().st_size / 1e6:.0f} MB")
-        runs = [
-            [measure(*reader, path) for reader in readers.values()] for _ in range(flags.rounds)
-        ]
-    best = np.min(runs, axis=0)
-    for name, (seconds, cpu_seconds, gigabytes) in zip(readers, best, strict=True):
-        print(f"{name}: {seconds:.2f} s, {cpu_seconds:.2f} s of CPU, {gigabytes:.2f} GB")
-    print("ratio: {:.2f} in time, {:.2f} in CPU time, {:.2f} in memory".format(*best[0] / best[1]))
-
-
-if __name__ == "__main__":
-    main()
+        write_log(path := Path(folder, "events.csv"), options.events, options.times, options.log)
+        title = f"{options.events:,} {options.log}, {path.stat().st_size / 1e6:.0f} MB"
+        runs = [[measure(*own, path) for own in readers.values()] for _ in range(options.rounds)]
+    ours, theirs = np.min(runs, axis=0)
+    print_header(title, "seconds", "of CPU time", "GB")
+    for name, row in zip([*readers, "ratio"], [ours, theirs, ours / theirs], strict=True):
+        print_row(name, *(f"{cell:.2f}" for cell in row))

@@ -1,25 +1,24 @@
 """Whether this checkout gives the same items as another release, from a bundle that it trained.
 
-python benchmarks/same_answers.py DIR LOG --against OTHER/.venv/bin/python
-
 Every model and mode that the other release has is asked each question. It exits with 1 if a list
 differs, other than between tied scores.
 """
 
 import itertools
 import json
-import os
-import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
-from load import arguments, read_histories
-
+from benchmarks.harness.arguments import bundle_parser
+from benchmarks.harness.commands import run
+from benchmarks.harness.logs import read_histories
 from segue import Recommender
 
 ANSWER = """
 import json, sys
 from segue import Recommender, SegueError
-recommender, (requests, keys) = Recommender.load(sys.argv[1]), json.load(sys.stdin)
+recommender, (requests, keys) = Recommender.load(sys.argv[1]), json.load(open(sys.argv[2]))
 def lists(model, mode):
     try:
         answers = [recommender.recommend(**fields, model=model, mode=mode) for fields in requests]
@@ -41,23 +40,19 @@ def questions(history):
 
 
 def main():
-    parser = arguments(__doc__)
-    parser.add_argument("--against", required=True, help="the other release's Python")
+    parser = bundle_parser(__doc__)
+    parser.add_argument("--against", type=Path, required=True, metavar="CHECKOUT")
     parser.add_argument("--users", type=int, default=500)
     options = parser.parse_args()
     histories = read_histories(options.bundle, options.log, options.users).values()
     requests = list(itertools.chain.from_iterable(map(questions, histories)))
     keys = list(Recommender.load(options.bundle).registry.model_keys)
-    given = json.dumps([requests, keys])
-    theirs_environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    ours, theirs = (
-        json.loads(
-            subprocess.check_output(
-                [python, "-c", ANSWER, options.bundle], input=given, text=True, env=environment
-            )
+    with tempfile.TemporaryDirectory() as folder:
+        (asked := Path(folder, "asked.json")).write_text(json.dumps([requests, keys]))
+        ours, theirs = (
+            run(sys.executable, "-c", ANSWER, options.bundle, asked, checkout=checkout)[0]
+            for checkout in (None, options.against)
         )
-        for python, environment in ((sys.executable, None), (options.against, theirs_environment))
-    )
     sys.exit(sum(map(is_same, keys, ours, theirs)) < len(keys))
 
 
@@ -77,7 +72,3 @@ def is_same(key, ours, theirs):
     different = sum(map(bool, moved)) - ties
     print(f"{key}: of {len(moved):,} lists, {different} differ, and {ties} more only in ties")
     return not different
-
-
-if __name__ == "__main__":
-    main()

@@ -1,170 +1,175 @@
-"""Segue over HTTP in each model and mode, beside an empty FastAPI route and three peers.
+"""Each model over HTTP, beside an empty FastAPI route, mosec and another release.
 
-All take turns within one run, on the same histories. The servers share one core, and the load has
-another to itself. Segue's metrics and access log are on. Its deadline is as long as mosec's, so
-that neither sheds load. A shared machine's speed drifts, so each ratio is taken within a round of a
-few seconds, and the median of the rounds is given.
+In each round, every row gets a second of one caller, a second of 64 callers, and a second of
+requests that arrive at half of the rate that those reached. Ratios are taken within a round, and
+figures are medians of the rounds. Segue's metrics and access log are on. The row `live` is `blend`
+on a server that has been sent events. It needs wrk, and the extra `bench`.
 """
 
 import contextlib
-import gc
-import os
-import subprocess
 import sys
 import time
+from collections import defaultdict
 from pathlib import Path
 
-import httpx
 import numpy as np
-import psutil
 import uvloop
-from load import (
-    LOAD_CORE,
-    SERVER_CORE,
-    Callers,
-    arguments,
-    eventually,
-    free_port,
-    message,
-    read_histories,
-    serving,
+
+from benchmarks.harness.arguments import add_other_release, bundle_parser
+from benchmarks.harness.figures import print_header, print_row
+from benchmarks.harness.load import Callers, message
+from benchmarks.harness.logs import read_histories
+from benchmarks.harness.services import (
+    become_the_load,
+    peer_server,
+    resident_mb,
+    segue_server,
+    send_events,
 )
-from matplotlib.figure import Figure
-from wrk import wrk
+from benchmarks.harness.wrk import Target, ratio, wrk
+from segue.bundle.opening import Bundle
 
-from segue.ranking.model_choice import ModelKey
-
-HERE = Path(__file__).parent
-SHARES = (0.25, 0.5, 0.75, 0.9)
-"""Of each server's own throughput, as fixed arrival rates."""
-DEADLINE_MS = 30_000
+DEADLINE_MS = "30000"
 """So long that no server refuses a request."""
-ONE_PASS = "isdsrec:one_pass"
-MODELS = ("popular", ONE_PASS, "blend", "epic:inline", "epic:post_hoc")
-DRAWN = (ONE_PASS, "blend", "epic:inline", "empty", "eager", "mosec", "sasrec")
-ROW = "| {} | {:.2f} | {:.1f} | {:.1f} | {:,.0f} | {:.0%} | {:.1f} | {:.1f} | {:.0f} |"
+PEERS = {
+    "empty": ["uvicorn", "benchmarks.harness.empty_route:app", "--no-access-log"],
+    "mosec": ["benchmarks.harness.mosec_peer", "--address", "127.0.0.1", "--timeout", DEADLINE_MS],
+}
+MODELS = {
+    "popular": {"model": "popular"},
+    "one_pass": {"model": "isdsrec", "mode": "one_pass"},
+    "blend": {"model": "blend"},
+    "live": {"model": "blend"},
+    "inline": {"model": "epic", "mode": "inline"},
+}
+OTHER = "the other release's "
+LIVE_EVENTS = 1_000
+CHART_SHARES = (0.25, 0.5, 0.75, 0.9)
 
 
-def uvicorn(python, factory):
-    quiet = ["--no-access-log", "--log-level", "error"]
-    return [python, "-m", "uvicorn", "--factory", factory, "--app-dir", HERE, *quiet]
+def start_all(stack, options, histories):
+    """Each row's target, and the server of those that are this checkout's and frozen."""
+
+    def segue(bundle, checkout=None):
+        flags = "--deadline-ms", DEADLINE_MS
+        return stack.enter_context(segue_server(bundle, *flags, checkout=checkout))
+
+    def target(url, fields):
+        return Target(url, [{"history": history} | fields for history in histories.values()])
+
+    targets = {}
+    for name in filter(options.rows.__contains__, PEERS):
+        command = [sys.executable, "-m", *PEERS[name], "--log-level", "error"]
+        url = stack.enter_context(peer_server(command, {"BUNDLE": str(options.bundle)}))
+        targets[name] = target(url, {})
+    frozen = segue(options.bundle)
+    other = options.against and segue(options.against[1], options.against[0])
+    for name in filter(options.rows.__contains__, MODELS):
+        if name != "live":
+            targets[name] = target(frozen.url, MODELS[name])
+            if other:
+                targets[OTHER + name] = target(other.url, MODELS[name])
+            continue
+        live = segue(options.bundle)
+        send_events(live, newer_events(options.bundle, histories))
+        time.sleep(1)  # A worker follows its events within a second.
+        both = [target(server.url, MODELS[name]) for server in (live, frozen)]
+        if any(items_of(both[0], body) != items_of(both[1], body) for body in both[0].bodies[:50]):
+            targets[name] = both[0]
+        else:
+            print("The row `live` is left out, as events changed none of this bundle's lists.")
+    return targets, frozen
 
 
-@contextlib.contextmanager
-def peer(command, environment, body):
-    url = f"http://127.0.0.1:{(port := free_port())}"
-
-    def answers():
-        assert process.poll() is None, f"{command} ended"
-        with contextlib.suppress(httpx.TransportError):
-            return httpx.post(f"{url}/recommend", json=body, timeout=60).raise_for_status()
-
-    with subprocess.Popen([*command, "--port", str(port)], env=os.environ | environment) as process:
-        try:
-            eventually(answers, 180)
-            yield url, process.pid
-        finally:
-            process.terminate()
+def newer_events(bundle, histories):
+    """New users take what the log's users took last, a second apart, just after the log's end."""
+    log_end = Bundle(bundle).peek().manifest.data.counted_until or time.time() - LIVE_EVENTS
+    taken = [(user, event["item_id"]) for user, own in histories.items() for event in own[-5:]]
+    return [
+        {"user_id": f"new-{user}", "item_id": item_id, "timestamp": log_end + second}
+        for second, (user, item_id) in enumerate(taken[:LIVE_EVENTS], 1)
+    ]
 
 
-def start_all(stack, options, bodies):
-    """Each name's URL, process and request bodies."""
-    began = time.monotonic()
-    segue = stack.enter_context(serving(options.bundle, "--deadline-ms", DEADLINE_MS))
-    print(f"A worker was ready in {time.monotonic() - began:.1f} s.")
-    mosec = [sys.executable, HERE / "peers.py", "--address", "127.0.0.1", "--log-level", "error"]
-    commands = {
-        "eager": uvicorn(sys.executable, "peers:eager"),
-        "mosec": [*mosec, "--timeout", str(DEADLINE_MS)],
-        "empty": uvicorn(sys.executable, "peers:empty"),
-    }
-    if options.sasrec:
-        commands["sasrec"] = uvicorn(options.sasrec / "env/bin/python", "sasrec_peer:app")
-    environment = {"BUNDLE": str(options.bundle), "SASREC": str(options.sasrec)}
-    targets = {
-        name: (*stack.enter_context(peer(command, environment, bodies[0])), bodies)
-        for name, command in commands.items()
-    }
-    for name in MODELS:
-        own = [body | ModelKey.parse(name)._asdict() for body in bodies]
-        targets[name] = segue.url, segue.process.pid, own
-    return targets
+def items_of(target, body):
+    return [item["item_id"] for item in target.ask(body)["items"]]
 
 
-async def at_fixed_rates(url, bodies, capacity, seconds):
-    requests = [message("/recommend", body) for body in bodies]
-    with Callers(url) as callers:
-        runs = [(await callers.at_rates(requests, [(s * capacity, seconds)]))[0] for s in SHARES]
-    return [(run.rate, run.milliseconds(50), run.milliseconds(99)) for run in runs]
+async def p99_ms(target, rate):
+    requests = [message("/recommend", body) for body in target.bodies]
+    with Callers(target.url) as callers:
+        run = await callers.at_rate(requests, rate, seconds=1)
+    assert run.statuses.keys() == {200}, run.statuses
+    return run.milliseconds(99)
 
 
-def resident_mb(pid):
-    top = psutil.Process(pid)
-    return sum(each.memory_info().rss for each in [top, *top.children(recursive=True)]) / 2**20
+def measure(targets, rounds):
+    """By row, in each round: one caller's median, the rate of 64, and the p99 at half of that."""
+    medians, rates, tails, busiest = defaultdict(list), defaultdict(list), defaultdict(list), 0
+    for target in targets.values():
+        target.ask(target.bodies[0])  # mosec takes connections before its worker has loaded.
+    for _ in range(rounds):
+        for name, target in targets.items():
+            medians[name].append(wrk(target, 1).median_ms)
+        for name, target in targets.items():
+            rates[name].append((load := wrk(target, 64)).rate)
+            busiest = max(busiest, load.busy)
+        for name, target in targets.items():
+            tails[name].append(uvloop.run(p99_ms(target, rates[name][-1] / 2)))
+    print(f"wrk used at most {busiest:.0%} of its core.")
+    return dict(medians), dict(rates), dict(tails)
 
 
-def draw(curves, path):
+def print_figures(medians, rates, tails):
+    def over(figures, name, base):
+        return f"{ratio(figures[name], figures[base]):.2f}" if base in figures else ""
+
+    print_header(
+        *("", "one caller: median, ms", "÷ empty", "÷ the other release"),
+        *("64 callers: requests/s", "÷ empty", "÷ mosec", "÷ the other release"),
+        *("p99 at half that rate, ms", "÷ the median"),
+    )
+    for name in medians:
+        other = OTHER + name.replace("live", "blend")
+        print_row(
+            name,
+            f"{np.median(medians[name]):.3f}",
+            *(over(medians, name, base) for base in ("empty", other)),
+            f"{np.median(rates[name]):,.0f}",
+            *(over(rates, name, base) for base in ("empty", "mosec", other)),
+            f"{np.median(tails[name]):.2f}",
+            f"{ratio(tails[name], medians[name]):.1f}",
+        )
+
+
+def draw(targets, rates, path):
+    from matplotlib.figure import Figure
+
     figure = Figure(figsize=(7, 3.8), layout="constrained")
     axes = figure.subplots()
-    for name in filter(curves.__contains__, DRAWN):
-        rates, _, p99s = zip(*curves[name], strict=True)
-        axes.loglog(rates, p99s, "o-" if name in DRAWN[:3] else "x--", label=name)
+    for name in filter(targets.__contains__, [*MODELS, *PEERS]):
+        arriving = np.multiply(CHART_SHARES, np.median(rates[name]))
+        tails = [uvloop.run(p99_ms(targets[name], rate)) for rate in arriving]
+        axes.loglog(arriving, tails, "x--" if name in PEERS else "o-", label=name)
     axes.set(xlabel="requests a second, on one core", ylabel="p99, ms")
     axes.grid(alpha=0.3)
     figure.legend(loc="outside right upper", frameon=False)
     figure.savefig(path, dpi=110, metadata={"Software": None})
 
 
-def middle(rounds, name, figure, over=None):
-    """The median of a figure over the rounds, or of its ratio to that of the server `over`."""
-    own = np.array([getattr(each[name], figure) for each in rounds])
-    return np.median(own / [getattr(each[over], figure) for each in rounds] if over else own)
-
-
 def main():
-    parser = arguments(__doc__)
-    parser.add_argument("--sasrec", type=Path, help="the WORK folder of sasrec.py")
-    parser.add_argument("--chart", type=Path, help="a PNG of latency against load")
-    parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--seconds", type=int, default=1)
+    parser = bundle_parser(__doc__)
+    add_other_release(parser)
+    parser.add_argument("--rows", nargs="+", choices=[*PEERS, *MODELS], default=[*PEERS, *MODELS])
+    parser.add_argument("--rounds", type=int, default=5, help="of three seconds for each row")
+    parser.add_argument("--chart", type=Path, help="a PNG of p99 against load: 4 s for each row")
     options = parser.parse_args()
-    bodies = [{"history": h} for h in read_histories(options.bundle, options.log).values()]
-    os.sched_setaffinity(0, {SERVER_CORE})
+    histories = read_histories(options.bundle, options.log)
     with contextlib.ExitStack() as stack:
-        targets = start_all(stack, options, bodies)
-        os.sched_setaffinity(0, {LOAD_CORE})
-        rounds = [
-            [
-                {
-                    name: wrk(url, own, callers, options.seconds)
-                    for name, (url, _, own) in targets.items()
-                }
-                for callers in (1, 64)
-            ]
-            for _ in range(options.rounds)
-        ]
-        alone, busy = zip(*rounds, strict=True)
-        memory = {name: resident_mb(pid) for name, (_, pid, _) in targets.items()}
-        gc.disable()  # A pause of the load generator would count against the server.
-        curves = {
-            name: uvloop.run(
-                at_fixed_rates(url, own, middle(busy, name, "rate"), 2 * options.seconds)
-            )
-            for name, (url, _, own) in targets.items()
-        }
-
-    print("| | median | ÷ empty | ÷ one_pass | requests/s | ÷ empty | ÷ mosec | p99 at half | MB |")
-    for name in targets:
-        medians = [middle(alone, name, "median", over) for over in (None, "empty", ONE_PASS)]
-        rates = [middle(busy, name, "rate", over) for over in (None, "empty", "mosec")]
-        p99 = curves[name][SHARES.index(0.5)][2]
-        print(ROW.format(name, *medians, *rates, p99, memory[name]))
-    print(
-        f"wrk used at most {max(middle(busy, name, 'busy') for name in targets):.0%} of its core."
-    )
-    if options.chart:
-        draw(curves, options.chart)
-
-
-if __name__ == "__main__":
-    main()
+        targets, frozen = start_all(stack, options, histories)
+        become_the_load()
+        medians, rates, tails = measure(targets, options.rounds)
+        print_figures(medians, rates, tails)
+        print(f"\nThe worker held {resident_mb(frozen):,.0f} MB.")
+        if options.chart:
+            draw(targets, rates, options.chart)

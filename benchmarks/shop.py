@@ -1,84 +1,138 @@
-"""A shop's two questions on Online Retail, through the command line and the public Python API.
+"""A shop's two questions on Online Retail, and what live counts and the country add.
 
-python benchmarks/shop.py DATA/online-retail/orders.csv.gz WORK --models isdsrec --max-minutes 10
-
-It trains on the raw rows before `--cut`. Each customer who ordered before that day and in the 28
-days after gives one case: their first such order. Returns and rows with no customer are left out
-of the test. The cart is a random half of the order, at most 5 items. Flags that this script
-doesn't know go to `segue train`, which is skipped if WORK already has a bundle.
+It trains on the raw rows before `--cut`, unless WORK has a bundle. Other flags go to `segue train`.
+Each customer who ordered before that day and in the 28 days after gives one case: their first such
+order, without returns. Its cart is a random half of it, at most 5 items. Each guest's order, and
+each new customer's first, is the case of a visitor with no history. For live counts, the 28 days
+are replayed, and a case sees only what came before its order.
 """
 
-import argparse
-import time
 from datetime import datetime, timedelta
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from accuracy import segue
 
+from benchmarks.harness.arguments import parser_for
+from benchmarks.harness.commands import segue
+from benchmarks.harness.figures import interval, print_header, print_row
+from benchmarks.harness.logs import read_as_trained
 from segue import Recommender
+from segue.bundle.opening import Bundle
+from segue.ranking.entries import MAX_HISTORY
+from segue.ranking.loading import open_runtime
+from segue_training.evaluation.replay import Replay, for_replay
 
 RULES = ("popular", "followers", "repeats", "together")
-MODELS = (*RULES, "isdsrec", "blend:counts", "blend", "default")
+MODELS = {
+    **{model: {"model": model} for model in (*RULES, "isdsrec", "blend")},
+    "blend without ISDSRec": {"model": "blend", "mode": "counts"},
+    "the default": {},
+}
+VISITORS = "a visitor with no history"
+DISCOUNTS = 1 / np.log2(np.arange(10) + 2)
 
 
-def cases(rows, cut):
-    """Each case's history, time and items."""
-    rows = rows.filter(pl.col("CustomerID").is_not_null(), pl.col("Quantity").cast(int) > 0)
-    rows = rows.sort("time", maintain_order=True)
-    for _, own in rows.sort("CustomerID", maintain_order=True).group_by(
-        "CustomerID", maintain_order=True
-    ):
-        before = own.filter(pl.col("time") < cut)
-        after = own.filter(pl.col("time").is_between(cut, cut + timedelta(28), "left"))
-        if len(before) and len(after):
-            order = after.filter(pl.col("InvoiceNo") == after["InvoiceNo"][0])
-            history = before.select(item_id="StockCode", timestamp=pl.col("time").dt.epoch("s"))
-            yield history.tail(5_000).to_dicts(), order["time"][0], sorted(set(order["StockCode"]))
+class Case(NamedTuple):
+    request: dict
+    country: str
+    answers: set[str]
+
+    def ndcg(self, recommender, **fields):
+        items = recommender.recommend(**self.request, **fields).items
+        found = sum(DISCOUNTS[n] for n, item in enumerate(items) if item.item_id in self.answers)
+        return found / DISCOUNTS[: len(self.answers)].sum()
 
 
-def ndcg(answer, right):
-    discounts = 1 / np.log2(np.arange(10) + 2)
-    found = sum(discounts[n] for n, item in enumerate(answer.items) if item.item_id in right)
-    return found / discounts[: len(right)].sum()
-
-
-def questions(asked):
+def questions(rows, cut):
+    """Each question's cases."""
+    rows = rows.filter(pl.col("Quantity").cast(int) > 0).sort("time", maintain_order=True)
+    rows = rows.with_columns(timestamp=pl.col("time").dt.epoch("s"), item_id="StockCode")
+    before = rows.filter(pl.col("time") < cut).drop_nulls("CustomerID").group_by("CustomerID")
+    orders = (
+        rows.filter(pl.col("time").is_between(cut, cut + timedelta(28), "left"))
+        .with_columns(buyer=pl.coalesce("CustomerID", "guest " + pl.col("InvoiceNo")))
+        .filter(pl.col("InvoiceNo") == pl.first("InvoiceNo").over("buyer"))
+        .group_by("buyer")
+        .agg(pl.first("CustomerID", "timestamp", "Country"), "item_id")
+        .join(
+            before.agg(history=pl.struct("item_id", "timestamp").tail(MAX_HISTORY)),
+            "CustomerID",
+            how="left",
+        )
+        .sort("buyer")
+    )
     rng = np.random.default_rng(0)
-    found = {"next visit": [], "next visit, new items only": [], "rest of the basket": []}
-    for history, at, items in asked:
-        request = {"history": history, "at": at}
-        found["next visit"].append((request, set(items)))
-        if new := set(items) - {event["item_id"] for event in history}:
-            found["next visit, new items only"].append((request | {"exclude_seen": True}, new))
-        if cart := rng.permutation(items)[: min(len(items) // 2, 5)].tolist():
-            found["rest of the basket"].append((request | {"cart": cart}, set(items) - set(cart)))
+    found = {"next visit": [], "its new items only": [], "rest of the basket": [], VISITORS: []}
+    for order in orders.iter_rows(named=True):
+        items, country = set(order["item_id"]), order["Country"]
+        request = {"history": order["history"] or [], "at": order["timestamp"]}
+        if not request["history"]:
+            found[VISITORS].append(Case(request, country, items))
+            continue
+        found["next visit"].append(Case(request, country, items))
+        if new := items - {event["item_id"] for event in request["history"]}:
+            found["its new items only"].append(Case(request | {"exclude_seen": True}, country, new))
+        if cart := rng.permutation(sorted(items))[: min(len(items) // 2, 5)].tolist():
+            found["rest of the basket"].append(
+                Case(request | {"cart": cart}, country, items - set(cart))
+            )
     return found
 
 
-def interval(gains):
-    return f"{gains.mean():+.4f} ± {1.96 * gains.std() / len(gains) ** 0.5:.4f}"
+def models_table(bundle, asked):
+    recommender = Recommender.load(bundle)
+    asked = {question: cases for question, cases in asked.items() if question != VISITORS}
+    print_header("NDCG@10", *asked)
+    print_row("cases", *(f"{len(cases):,}" for cases in asked.values()))
+    gains = {}
+    for name, fields in MODELS.items():
+        gains[name] = [
+            np.array([case.ndcg(recommender, **fields) for case in cases])
+            for cases in asked.values()
+        ]
+        print_row(name, *(f"{own.mean():.4f}" for own in gains[name]))
+    best_rule = [max(own, key=np.mean) for own in zip(*map(gains.get, RULES), strict=True)]
+    for name, ours, base in (
+        ("the default's gain over the best rule", gains["the default"], best_rule),
+        ("what ISDSRec adds to blend", gains["blend"], gains["blend without ISDSRec"]),
+    ):
+        print_row(name, *map(interval, map(np.subtract, ours, base)))
 
 
-def long_history_cost(recommender, asked):
-    """The median time with 1,000 entries and a cart ÷ with 10, taking turns."""
-    history, at, items = max(asked, key=lambda case: len(case[0]))
-    seconds = {10: [], 1_000: []}
-    for _ in range(300):
-        for length, own in seconds.items():
-            began = time.perf_counter()
-            recommender.recommend(history[-length:], at=at, cart=items[:5], model="blend")
-            own.append(time.perf_counter() - began)
-    short, long = (1_000 * np.median(own) for own in seconds.values())
-    return f"{long:.2f} ms with 1,000 entries ÷ {short:.2f} ms with 10 = {long / short:.2f}"
+def live_table(bundle, orders, asked):
+    version, log = Bundle(bundle).open(), read_as_trained(bundle, orders)
+    recommender = for_replay(version, open_runtime(version), log)
+    replay = Replay.after_log_of(version.manifest, recommender.live, log)
+    cases = [case for own in asked.values() for case in own]
+    ends = np.cumsum([len(own) for own in asked.values()])[:-1]
+
+    def gains(batches):
+        """[2, cases]: without the country, and with it."""
+        found = np.empty((2, len(cases)))
+        for batch in batches:
+            for at in batch:
+                contexts = {}, {"Country": cases[at].country}
+                found[:, at] = [cases[at].ndcg(recommender, context=own) for own in contexts]
+        return found
+
+    frozen, with_country = gains([range(len(cases))])
+    live, both = gains(replay.batches(np.array([case.request["at"] for case in cases], float)))
+    print_header("NDCG@10 of the default", *asked)
+    print_row("cases", *(f"{len(own):,}" for own in asked.values()))
+    print_row("the bundle alone", *(f"{own.mean():.4f}" for own in np.split(frozen, ends)))
+    for name, own in {"Country": with_country, "live counts": live, "both": both}.items():
+        print_row(f"change with {name}", *map(interval, np.split(own - frozen, ends)))
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser = parser_for(__doc__)
     parser.add_argument("orders", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("--cut", type=datetime.fromisoformat, default=datetime(2011, 11, 10))
+    parser.add_argument("--tables", nargs="+", choices=["models", "live"])
+    parser.add_argument("--every", type=int, default=1, metavar="N", help="ask every Nth case")
     options, flags = parser.parse_known_args()
     rows = pl.read_csv(options.orders, infer_schema=False)
     rows = rows.with_columns(time=pl.col("InvoiceDate").str.to_datetime())
@@ -86,29 +140,10 @@ def main():
     if not (bundle / "current").exists():
         options.work.mkdir(parents=True, exist_ok=True)
         rows.filter(pl.col("time") < options.cut).drop("time").write_csv(log)
-        trained, cost = segue("train", log, "--out", bundle, *flags)
-        print(
-            f"training: {cost}", *(own["verdict"] for own in trained["verdicts"].values()), sep="\n"
-        )
-
-    recommender, asked = Recommender.load(bundle), list(cases(rows, options.cut))
-    for question, requests in questions(asked).items():
-        gains = {}
-        for name in MODELS:
-            model, _, mode = name.partition(":")
-            fields = {} if name == "default" else {"model": model, "mode": mode or None}
-            answers = [(recommender.recommend(**r, **fields), right) for r, right in requests]
-            gains[name] = np.array([ndcg(*pair) for pair in answers])
-        rule = max(RULES, key=lambda name: gains[name].mean())
-        print(f"\n{question}, {len(requests):,} cases")
-        print("  " + ", ".join(f"{name} {own.mean():.4f}" for name, own in gains.items()))
-        print(f"  default less {rule}: {interval(gains['default'] - gains[rule])}")
-        print(
-            f"  blend less blend:counts: {interval(gains['blend'] - gains['blend:counts'])}",
-            flush=True,
-        )
-    print(f"\n{long_history_cost(recommender, asked)}")
-
-
-if __name__ == "__main__":
-    main()
+        _, cost = segue("train", log, "--out", bundle, "--context-columns", "Country", *flags)
+        print(f"training: {cost}")
+    asked = {name: cases[:: options.every] for name, cases in questions(rows, options.cut).items()}
+    if "models" in (tables := options.tables or ["models", "live"]):
+        models_table(bundle, asked)
+    if "live" in tables:
+        live_table(bundle, options.orders, asked)

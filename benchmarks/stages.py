@@ -1,20 +1,17 @@
 """Where a request's time goes inside the process, beside the time of the graphs alone.
 
 Each figure is the median of several rounds over the same histories, in microseconds a request.
-It also times starting Python and importing the models, with the compiled loops cached and not.
 """
 
-import os
-import subprocess
-import sys
-import tempfile
 import time
 from collections import Counter
 
 import numpy as np
 import orjson
-from load import arguments, read_histories
 
+from benchmarks.harness.arguments import bundle_parser
+from benchmarks.harness.figures import print_header, print_row
+from benchmarks.harness.logs import read_histories
 from segue import Recommender
 from segue.bundle.opening import Bundle
 from segue.ranking.model_choice import ModelKey
@@ -23,7 +20,6 @@ from segue_service.inference.pending import RecommendRequest
 
 MODELS = ("isdsrec:one_pass", "blend", "epic:inline")
 STAGES = ("parse", "resolve", "graphs", "int8 scores", "rest of ranking", "reply")
-IMPORT = "import segue.ranking.blend, segue.scorers.epic.scorer"
 spent = Counter()
 
 
@@ -56,18 +52,8 @@ def one_round(recommender, bodies, batch):
     return [1e6 * spent[stage] / len(bodies) for stage in STAGES]
 
 
-def import_seconds(code, cache):
-    began = time.perf_counter()
-    subprocess.run(
-        [sys.executable, "-c", code], check=True, env=os.environ | {"NUMBA_CACHE_DIR": cache}
-    )
-    return f"{time.perf_counter() - began:.1f} s"
-
-
 def main():
-    parser = arguments(__doc__)
-    parser.add_argument("--no-imports", action="store_true")
-    options = parser.parse_args()
+    options = bundle_parser(__doc__).parse_args()
     histories = list(read_histories(options.bundle, options.log, 320).values())[:320]
     version = Bundle(options.bundle).open()
     recommender = Recommender(version, TimedRuntime(version))
@@ -81,19 +67,6 @@ def main():
     rounds = [
         [one_round(recommender, own, batch) for (_, batch), own in cases.items()] for _ in range(5)
     ]
-    print("| | batch |", " | ".join(STAGES), "| all ÷ graphs |")
+    print_header("", "batch", *STAGES)
     for (name, batch), row in zip(cases, np.median(rounds, axis=0), strict=True):
-        cells = " | ".join(f"{value:,.0f}" for value in row)
-        print(f"| {name} | {batch} | {cells} | {row.sum() / row[STAGES.index('graphs')]:.1f} |")
-    if not options.no_imports:
-        with tempfile.TemporaryDirectory() as cache:
-            for label, code in (
-                ("first", IMPORT),
-                ("later", IMPORT),
-                ("no loops", "import polars, pydantic, numpy"),
-            ):
-                print(f"Importing, {label}: {import_seconds(code, cache)}")
-
-
-if __name__ == "__main__":
-    main()
+        print_row(name, batch, *(f"{value:,.0f}" for value in row))

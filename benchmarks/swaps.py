@@ -1,6 +1,7 @@
 """Swaps of version under load on two workers: failures, time to go live, and memory."""
 
 import asyncio
+import shutil
 import tempfile
 import time
 from collections import Counter
@@ -8,17 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import uvloop
-from load import (
-    Callers,
-    arguments,
-    copy_live_version,
-    eventually,
-    message,
-    publish_copy,
-    read_histories,
-    resident_mb,
-    serving,
-)
+
+from benchmarks.harness.arguments import bundle_parser
+from benchmarks.harness.load import Callers, message
+from benchmarks.harness.logs import read_histories
+from benchmarks.harness.services import resident_mb
+from segue.bundle.opening import Bundle
+from servers import eventually, publish_copy, serving
 
 WORKERS = 2
 
@@ -55,16 +52,14 @@ async def measure(server: Any, bundle: Path, requests: list[bytes], swaps: int) 
 
 
 def main() -> None:
-    parser = arguments(__doc__)
+    parser = bundle_parser(__doc__)
     parser.add_argument("--swaps", type=int, default=20)
-    args = parser.parse_args()
-    histories = read_histories(args.bundle, args.log)
+    options = parser.parse_args()
+    histories = read_histories(options.bundle, options.log)
     requests = [message("/recommend", {"history": history}) for history in histories.values()]
     with tempfile.TemporaryDirectory() as folder:
-        bundle = copy_live_version(args.bundle, folder)
+        version, bundle = Bundle(options.bundle).peek().path, Path(folder, "bundle")
+        shutil.copytree(version, bundle / "versions" / version.name)
+        (bundle / "current").write_text(version.name)
         with serving(bundle, workers=WORKERS) as server:
-            uvloop.run(measure(server, bundle, requests, args.swaps))
-
-
-if __name__ == "__main__":
-    main()
+            uvloop.run(measure(server, bundle, requests, options.swaps))

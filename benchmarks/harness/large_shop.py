@@ -3,9 +3,6 @@
 A user's next item is mostly from the cluster of the last, and else from a related cluster.
 """
 
-import argparse
-from pathlib import Path
-
 import numpy as np
 import polars as pl
 
@@ -59,13 +56,3 @@ def write_shop(folder, items, events, seed=0):
             "timestamp": began[user] + elapsed - elapsed[is_first][user],
         }
     ).write_parquet(folder / "events.parquet")
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--items", type=int, default=1_000_000)
-    parser.add_argument("--events", type=int, default=10_000_000)
-    options = parser.parse_args()
-    options.folder.mkdir(parents=True, exist_ok=True)
-    write_shop(options.folder, options.items, options.events)

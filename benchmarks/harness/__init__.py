@@ -1,0 +1,1 @@
+"""What the tables share: their arguments, data, commands, servers, load and figures."""
