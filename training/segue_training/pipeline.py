@@ -15,6 +15,7 @@ from segue.bundle.manifest import Holdout, Manifest, ModelEntry
 from segue.bundle.opening import RETIRED, SEMANTIC, Bundle, Version, sha256
 from segue.bundle.publishing import Draft, publishing
 from segue.data.event_log import EventLog, ItemTable
+from segue.embedding.text import Reduction
 from segue.errors import BundleError
 from segue.readers.options import ReadOptions
 from segue_training.config.settings import Settings
@@ -26,6 +27,7 @@ from segue_training.loop.memory import check_memory
 from segue_training.loop.run import Reporter, Run, find_device, has_fast_bfloat16, release_memory
 from segue_training.release import catalogs
 from segue_training.release.defaults import choose_defaults, judge_on_test
+from segue_training.release.encoders import carry_encoder
 from segue_training.release.gate import check_retraining
 from segue_training.release.promotion import Outcome, judge, release
 from segue_training.text import semantic
@@ -99,6 +101,7 @@ def train(
         draft = publisher.draft()
         columns = items.text_columns if items else ()
         encoder = write_semantic_table(draft, data, columns, settings, run)
+        encoder_files = carry_encoder(encoder, draft, publisher.bundle, reporter) if encoder else {}
         manifest = Manifest(
             version=draft.path.name,
             created=datetime.now(UTC),
@@ -108,7 +111,9 @@ def train(
             event_types=data.event_types,
             title_column=data.catalog.title_column,
             text_columns=columns,
-            encoder=encoder,
+            encoder=encoder.name if encoder else None,
+            encoder_revision=encoder.revision if encoder else None,
+            encoder_files=encoder_files,
             data=data.summary,
             holdout=holdout,
             reading=reading.to_store(items.id_column if items else None),
@@ -179,8 +184,8 @@ def _catch_up(
         entries["blend"] = blend.learn_test_period(data, settings, run.share(0.4), measured)
     start = replace(measured, manifest=measured.manifest.model_copy(update={"models": entries}))
     draft.save(SEMANTIC, measured.table(SEMANTIC)[data.catalog.lookup(whole.catalog.ids)])
-    if reduction := semantic.Reduction.load(measured):
-        reduction.save(draft)
+    if reduction := Reduction.load(measured):
+        semantic.save_reduction(reduction, draft)
     changes = {"version": draft.path.name, "data": whole.summary, "holdout": whole.holdout}
     manifest = measured.manifest.model_copy(update=changes | {"event_types": whole.event_types})
 

@@ -101,6 +101,10 @@ class Manifest(FrozenModel):
     title_column: str | None
     text_columns: tuple[str, ...]
     encoder: str | None
+    encoder_revision: str | None = None
+    """A hub model's commit, or a hash of a folder's files."""
+    encoder_files: dict[str, str] = {}
+    """The SHA-256 of the encoder's graph and of its tokenizer, if the bundle carries them."""
     data: DataSummary
     holdout: Holdout
     reading: dict[str, Any]

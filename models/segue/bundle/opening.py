@@ -31,6 +31,8 @@ RETIRED_IDS = "retired_ids.json"
 """The IDs that stay retired until an item file lists them, also once they leave the catalog."""
 MEASURED = "measured"
 """A subfolder with a whole version of its own, which only evaluation reads. See `measured`."""
+ENCODERS = "encoders"
+"""The bundle's folder of text encoders, which its versions share. A file's name is its SHA-256."""
 REMEDY = "Copy the bundle again, run `segue rollback`, or train a new version."
 
 
@@ -49,10 +51,17 @@ class Version:
 
     def file(self, name: str) -> Path:
         """Where to read one of the version's files. Never build that path from `path`."""
-        with self._reading(name) as path:
+        with _reading(self.path, name) as path:
             if self.copies is None or name not in self.manifest.files:
                 return path
             return self.copies.of(path, self.manifest.files[name]) or path
+
+    def encoder_file(self, name: str) -> Path:
+        """One of the encoder's files, checked. No model needs it, so `checked` doesn't look."""
+        digest = self.manifest.encoder_files[name]
+        with _reading(self.path.parent.parent, f"{ENCODERS}/{digest}") as path:
+            verify(path, digest)
+            return path
 
     def has(self, name: str) -> bool:
         """A version that is still being trained has files that its manifest doesn't list yet."""
@@ -94,22 +103,10 @@ class Version:
     def checked(self) -> "Version":
         """This version with every hash checked, safe from whatever then happens to its folder."""
         for name, digest in self.manifest.files.items():
-            with self._reading(name) as path:
+            with _reading(self.path, name) as path:
                 verify(path, digest)
         # Windows needs no copies, as it refuses to overwrite a file that is mapped.
         return self if os.name == "nt" else replace(self, copies=PrivateCopies())
-
-    @contextmanager
-    def _reading(self, name: str) -> Iterator[Path]:
-        path, damaged = self.path / name, f"{self.path} is damaged: {name}"
-        try:
-            if not path.is_file():
-                raise BundleError(f"{damaged} is missing. {REMEDY}")
-            yield path
-        except ChecksumError:
-            raise BundleError(f"{damaged} does not match its checksum. {REMEDY}") from None
-        except OSError as error:
-            raise BundleError(f"{path} can't be read: {error.strerror}.") from error
 
 
 class Bundle:
@@ -151,6 +148,19 @@ class Bundle:
             )
         folder = self.path / "versions" / name
         return Version(folder, _read_manifest(folder))
+
+
+@contextmanager
+def _reading(folder: Path, name: str) -> Iterator[Path]:
+    path, damaged = folder / name, f"{folder} is damaged: {name}"
+    try:
+        if not path.is_file():
+            raise BundleError(f"{damaged} is missing. {REMEDY}")
+        yield path
+    except ChecksumError:
+        raise BundleError(f"{damaged} does not match its checksum. {REMEDY}") from None
+    except OSError as error:
+        raise BundleError(f"{path} can't be read: {error.strerror}.") from error
 
 
 def _read_manifest(folder: Path) -> Manifest:

@@ -15,7 +15,7 @@ import polars as pl
 from segue.arrays import Array
 from segue.bundle.lineage import HELD, LINEAGE, is_held, lineage, needed_versions
 from segue.bundle.manifest import FORMAT_VERSION, Manifest
-from segue.bundle.opening import CATALOG, MANIFEST, MEASURED, Bundle, Version, sha256
+from segue.bundle.opening import CATALOG, ENCODERS, MANIFEST, MEASURED, Bundle, Version, sha256
 from segue.errors import BundleError
 
 SCRATCH = ".scratch"
@@ -46,6 +46,13 @@ class Draft:
         buffer = io.BytesIO()
         np.save(buffer, np.ascontiguousarray(table), allow_pickle=False)
         self.file(f"{name}.npy").write_bytes(buffer.getbuffer())
+
+    def add_encoder_file(self, source: Path) -> str:
+        """Copy a file that is to join the bundle's encoders with this version. Returns its hash."""
+        waiting = self.path.parent / ENCODERS
+        waiting.mkdir(exist_ok=True)
+        copy = shutil.copyfile(source, waiting / source.name)
+        return copy.replace(waiting / sha256(copy)).name
 
     def fill_from(self, version: Version) -> None:
         """Take from `version` each file that the draft lacks, and its measured version."""
@@ -143,6 +150,7 @@ class Publisher:
             pruned = [name for name in self.bundle.versions()[:-keep] if name not in needed]
             for name in pruned:
                 (self.bundle.path / "versions" / name).rename(self._scratch / f"pruned-{name}")
+            self._prune_encoders()
         for name in pruned:
             shutil.rmtree(self._scratch / f"pruned-{name}")
         return pruned
@@ -150,11 +158,31 @@ class Publisher:
     def _add(self, draft: Draft, manifest: Manifest) -> Version:
         for path in (*draft.path.rglob("*"), draft.path):
             _sync(path)
+        self._add_encoder(manifest)
         folder = self.bundle.path / "versions" / manifest.version
         folder.parent.mkdir(exist_ok=True)
         draft.path.rename(folder)
         _sync(folder.parent)
         return Version(folder, manifest)
+
+    def _add_encoder(self, manifest: Manifest) -> None:
+        """A file that is there already is replaced, which mends it if it was damaged."""
+        folder = self.bundle.path / ENCODERS
+        for digest in manifest.encoder_files.values():
+            if (waiting := self._scratch / ENCODERS / digest).exists():
+                _sync(waiting)
+                folder.mkdir(exist_ok=True)
+                waiting.replace(folder / digest)
+                _sync(folder)
+
+    def _prune_encoders(self) -> None:
+        """Delete the files that no version names, unless some manifest can't be read."""
+        with suppress(BundleError):
+            manifests = (self.bundle.peek(name).manifest for name in self.bundle.versions())
+            named = {digest for each in manifests for digest in each.encoder_files.values()}
+            for path in (self.bundle.path / ENCODERS).glob("*"):
+                if path.name not in named and path.is_file():
+                    path.unlink()
 
     def _switch(self, version: str, after: list[str]) -> None:
         self._replace(LINEAGE, "\n".join([*(name for name in after if name != version), version]))

@@ -142,4 +142,5 @@ def test_a_run_that_fell_back_to_ids_takes_up_the_text_once_it_can(
     assert first.version.manifest.encoder is None
     second = train_tiny(log, out, shop.items, options=WARM, encoder=encoder, **ALONE).version
     assert second.manifest.encoder == encoder
+    assert not second.manifest.encoder_files  # A bag of words can't be exported.
     assert np.any(second.table("semantic"), axis=1).all()

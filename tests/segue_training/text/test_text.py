@@ -2,10 +2,12 @@ import numpy as np
 import polars as pl
 import pytest
 
+from encoders import small_bert, small_transformer
+from segue.embedding.text import item_texts
 from segue.errors import InputError
 from segue_training.text import encoder as text_vectors
 from segue_training.text import language, semantic
-from segue_training.text.encoder import TextEncoder, item_texts
+from segue_training.text.encoder import TextEncoder
 from tiny import Notes
 
 
@@ -37,43 +39,35 @@ def test_an_encoder_that_cannot_be_loaded_names_the_remedy(tmp_path):
         semantic.encode(TextEncoder(str(tmp_path)), ["tent"], Notes())
 
 
+def test_a_hub_model_is_loaded_at_the_revision_that_was_trained_with(tmp_path, monkeypatch):
+    monkeypatch.setenv("SENTENCE_TRANSFORMERS_HOME", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    repository, old, new = tmp_path / "models--shop--words", "a" * 40, "b" * 40
+    for commit in (old, new):
+        small_bert(repository / "snapshots" / commit, ["tent"])
+    (repository / "refs").mkdir()
+
+    def vector(main, revision=None):
+        (repository / "refs" / "main").write_text(main)
+        encoder = TextEncoder("shop/words", revision=revision)
+        return semantic.encode(encoder, ["tent"], Notes()).tolist(), encoder.revision
+
+    first = vector(main=old)
+    assert first[1] == old
+    assert vector(main=new) == first
+    assert vector(main=new, revision=new)[0] != first[0]
+    monkeypatch.setenv("SEGUE_CACHE_DIR", str(tmp_path / "another machine"))
+    assert vector(main=new, revision=old) == first
+
+
 def test_reduction_half_whitens_the_leading_components():
     vectors = np.random.default_rng(0).normal(size=(20_000, 3)) * [1, 9, 0.01] + 5
-    reduction = semantic.Reduction.fit(vectors, 2, whitening=0.5)
+    reduction = semantic.fit_reduction(vectors, 2, whitening=0.5)
     spread = ((vectors - reduction.mean) @ reduction.matrix).std(axis=0)
     assert spread[0] / spread[1] == pytest.approx(3, rel=0.02)
     assert np.linalg.norm(reduction(np.array([[1.0, 2, 3], [0, 0, 0]])), axis=1) == pytest.approx(
         [1, 0]
     )
-
-
-def small_transformer(folder, words, config, most_tokens=64, prompts=None, pooling="mean"):
-    """A sentence-transformers folder with random weights, whose vocabulary is `words`."""
-    from sentence_transformers import SentenceTransformer
-    from sentence_transformers.sentence_transformer.modules import Pooling, Transformer
-    from tokenizers import Tokenizer, models, pre_tokenizers
-    from transformers import AutoModel, PreTrainedTokenizerFast
-
-    vocabulary = {word: at for at, word in enumerate(["[UNK]", "[PAD]", *words])}
-    tokenizer = Tokenizer(models.WordPiece(vocabulary, unk_token="[UNK]"))
-    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
-    special = {"unk_token": "[UNK]", "pad_token": "[PAD]"}
-    PreTrainedTokenizerFast(tokenizer_object=tokenizer, **special).save_pretrained(folder / "raw")
-    AutoModel.from_config(config).save_pretrained(folder / "raw")
-    modules = [
-        Transformer(str(folder / "raw"), max_seq_length=most_tokens),
-        Pooling(config.hidden_size, pooling),
-    ]
-    SentenceTransformer(modules=modules, prompts=prompts).save(str(folder), create_model_card=False)
-    return str(folder)
-
-
-def small_bert(folder, words, **details):
-    from transformers import BertConfig
-
-    sizes = {"num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
-    config = BertConfig(vocab_size=64, hidden_size=8, max_position_embeddings=1024, **sizes)
-    return small_transformer(folder, words, config, **details)
 
 
 @pytest.mark.parametrize(

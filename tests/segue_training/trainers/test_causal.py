@@ -9,7 +9,7 @@ import torch
 from segue.bundle.manifest import Holdout
 from segue.data.history import History
 from segue.readers.events import read_log
-from segue.scorers.batch import Batch
+from segue.scorers.batch import QueryBatch
 from segue.scorers.isdsrec.config import IsdsrecConfig, TimeScales, TrainedIsdsrec
 from segue.scorers.isdsrec.graphs import eager_scorer
 from segue.scorers.isdsrec.network import Isdsrec
@@ -54,7 +54,7 @@ def scorer_of(network, trained=TRAINED, step=STEP):
 
 
 def encode(scorer, queries):
-    return scorer.encode(Batch(queries, len(scorer.table)))
+    return scorer.encode(QueryBatch(queries, len(scorer.table)))
 
 
 def query(items, days, at=np.nan, cart=(), **fields):

@@ -14,6 +14,7 @@ from segue.bundle.opening import RETIRED, SEMANTIC, Bundle, Version
 from segue.bundle.publishing import Draft, publishing
 from segue.data.catalog import Catalog
 from segue.data.event_log import EventLog, ItemTable
+from segue.embedding.text import Reduction, item_texts
 from segue.errors import InputError
 from segue_training.loop.run import Reporter
 from segue_training.release import catalogs
@@ -21,7 +22,7 @@ from segue_training.release.gate import check_catalog
 from segue_training.release.promotion import Outcome, judge, release
 from segue_training.release.recount import recount
 from segue_training.text import semantic
-from segue_training.text.encoder import TextEncoder, item_texts
+from segue_training.text.encoder import NOT_THE_SAME, TextEncoder
 from segue_training.trainers.model_trainers import TRAINERS
 
 
@@ -109,8 +110,7 @@ def write_catalog(
         texts = np.array(item_texts(frame, manifest.text_columns), object)
         old_texts = np.array(item_texts(catalog, manifest.text_columns) + [""] * added, object)
         reworded = np.flatnonzero(texts != old_texts)
-        encoder = TextEncoder(manifest.encoder, trust_remote_code=trust_remote_code)
-        vectors[reworded] = _encode(encoder, texts[reworded].tolist(), old, reporter)
+        vectors[reworded] = _encode(texts[reworded].tolist(), old, reporter, trust_remote_code)
     if blank := int((~vectors[len(catalog) :].any(axis=1)).sum()):
         cause = "have no text" if manifest.encoder else "join a bundle trained on IDs alone"
         reporter.warn(f"{blank:,} new items {cause}, so the networks can't tell them apart.")
@@ -130,16 +130,17 @@ def _drafted(old: Manifest, draft: Draft, items: int) -> Manifest:
     )
 
 
-def _encode(encoder: TextEncoder, texts: list[str], old: Version, reporter: Reporter) -> Floats:
+def _encode(texts: list[str], old: Version, reporter: Reporter, trust_remote_code: bool) -> Floats:
     """Text vectors, reduced as the old version's were."""
-    if not any(texts):
+    if old.manifest.encoder is None or not any(texts):
         return np.zeros((len(texts), old.table(SEMANTIC).shape[1]), np.float32)
+    encoder = TextEncoder(
+        old.manifest.encoder, "cpu", trust_remote_code, old.manifest.encoder_revision
+    )
     vectors = semantic.encode(encoder, texts, reporter)
     assert vectors is not None
-    reduction = semantic.Reduction.load(old)
+    reduction = Reduction.load(old)
     expected = old.table(SEMANTIC).shape[1] if reduction is None else len(reduction.mean)
     if vectors.shape[1] != expected:
-        raise InputError(
-            f"{encoder.name} is no longer the model that was trained with. Train again."
-        )
+        raise InputError(f"{encoder.name} {NOT_THE_SAME}")
     return vectors if reduction is None else reduction(vectors)

@@ -1,18 +1,21 @@
 """Item text to frozen sentence vectors (ISDSRec, Eq. 3), each text encoded only once."""
 
 import hashlib
+import os
 import re
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import polars as pl
+from huggingface_hub import try_to_load_from_cache
 
 from segue.arrays import Floats
+from segue.bundle.copies import sha256
 from segue.errors import InputError
 from segue_training.config.cache import cache_folder
 from segue_training.text import language
@@ -22,6 +25,8 @@ CHUNK = 256
 WIDEST_IN_FLOAT32 = 1_024
 """A wider encoder is a language model, which would take tens of gigabytes in 32 bits."""
 
+NOT_THE_SAME = "is no longer the model that was trained with. Train from the start."
+
 # What model cards ask for before a text, for models whose own files don't say. For e5, "query" is
 # the prefix of texts that are compared with each other.
 _PREFIXES = {
@@ -30,29 +35,41 @@ _PREFIXES = {
 }
 
 
-def item_texts(frame: pl.DataFrame, columns: Sequence[str]) -> list[str]:
-    """Join each item's named fields, the title first so that truncation spares it."""
-    fields = []
-    for name in columns:
-        value = pl.col(name)
-        if frame.schema[name] == pl.List:
-            value = value.cast(pl.List(pl.String)).list.join(", ")
-        value = value.cast(pl.String)
-        fields.append(pl.when(value != "").then(pl.lit(f"{name}: ") + value))
-    if not fields:
-        return [""] * len(frame)
-    joined = pl.concat_str(fields, separator="; ", ignore_nulls=True)
-    return frame.select(joined).to_series().to_list()
-
-
 class TextEncoder:
     """A sentence-transformers model behind a cache. It loads only if a text is not cached."""
 
-    def __init__(self, name: str, device: str = "cpu", trust_remote_code: bool = False) -> None:
+    def __init__(
+        self,
+        name: str,
+        device: str = "cpu",
+        trust_remote_code: bool = False,
+        revision: str | None = None,
+    ) -> None:
+        """`revision` is the one that a version was trained with. Otherwise the cache's is used."""
         self.name = name
         self._device = device
         self._trust_remote_code = trust_remote_code
-        self._path = cache_folder() / "text-vectors" / f"{_identity(name)}.sqlite"
+        stem = cache_folder() / "text-vectors" / _identity(name)
+        self._path, self._first_revision = (
+            stem.with_suffix(".sqlite"),
+            stem.with_suffix(".revision"),
+        )
+        self._revision = revision
+        if Path(name).is_dir():
+            self._revision = _digest(Path(name))
+            if revision not in (None, self._revision):
+                raise InputError(f"{name} {NOT_THE_SAME}")
+        with suppress(OSError):
+            first = self._first_revision.read_text("utf-8")
+            self._revision = self._revision or first
+            if self._revision != first:
+                self._path = Path(f"{stem}-{self._revision}.sqlite")
+
+    @property
+    def revision(self) -> str | None:
+        """A hub model's commit, or a hash of a folder's files."""
+        self._revision = self._revision or _downloaded_commit(self.name)
+        return self._revision
 
     def uncached(self, texts: Sequence[str]) -> list[str]:
         """The distinct texts that still need encoding."""
@@ -65,7 +82,7 @@ class TextEncoder:
             return language.suitable_encoder(texts) == self.name
         if not (sample := language.foreign_sample(texts)):
             return True
-        tokenizer = getattr(self._model, "tokenizer", None)
+        tokenizer = getattr(self.model, "tokenizer", None)
         return not getattr(tokenizer, "is_fast", False) or language.can_read(tokenizer, sample)
 
     def encode(self, texts: Sequence[str]) -> Iterator[int]:
@@ -73,14 +90,20 @@ class TextEncoder:
         with self._cache() as cache:
             for start in range(0, len(texts), CHUNK):
                 chunk = list(texts[start : start + CHUNK])
-                vectors = self._model.encode(
-                    chunk, prompt=self._prefix(), normalize_embeddings=True, show_progress_bar=False
+                vectors = self.model.encode(
+                    chunk, prompt=self.prefix, normalize_embeddings=True, show_progress_bar=False
                 ).astype("<f4")
                 rows = zip(map(_key, chunk), map(np.ndarray.tobytes, vectors), strict=True)
+                if self.revision and not self._first_revision.exists():
+                    self._first_revision.write_text(self.revision, "utf-8")
                 with cache:
                     cache.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?)", rows)
                 yield len(chunk)
-        vars(self).pop("_model", None)  # Training needs the memory.
+        self.unload()
+
+    def unload(self) -> None:
+        """Give the model's memory back to training."""
+        vars(self).pop("model", None)
 
     def vectors(self, texts: Sequence[str]) -> Floats:
         """The cached unit vectors, [texts, dim]. An empty text has a row of zeros."""
@@ -94,31 +117,36 @@ class TextEncoder:
                     table[row] = vector
         return table
 
-    def _prefix(self) -> str | None:
-        """What the model expects before a document. None leaves it to its default prompt."""
-        own = (self._model.prompts.get(name) for name in ("document", "passage", "corpus"))
+    @property
+    def prefix(self) -> str:
+        """What the model expects before a document."""
+        own = (self.model.prompts.get(name) for name in ("document", "passage", "corpus"))
         name = Path(self.name).name.casefold()
         usual = (prefix for pattern, prefix in _PREFIXES.items() if re.search(pattern, name))
-        return next(filter(None, [*own, *usual]), None)
+        default = self.model.prompts.get(self.model.default_prompt_name)
+        return next(filter(None, [*own, *usual, default]), "")
 
     @cached_property
-    def _model(self) -> Any:
+    def model(self) -> Any:
         from sentence_transformers import SentenceTransformer
         from transformers import AutoConfig
         from transformers.utils.logging import disable_progress_bar
 
         disable_progress_bar()
+        source = {
+            "revision": None if Path(self.name).is_dir() else self.revision,
+            "trust_remote_code": self._trust_remote_code,
+        }
         width = 0
         with suppress(OSError, ValueError, AttributeError):  # Not every model is a Transformer.
-            trusted = self._trust_remote_code
-            width = AutoConfig.from_pretrained(self.name, trust_remote_code=trusted).hidden_size
+            width = AutoConfig.from_pretrained(self.name, **source).hidden_size
         try:
             # The pooling and the length limit come from the model's own files.
             return SentenceTransformer(
                 self.name,
                 device=self._device,
-                trust_remote_code=self._trust_remote_code,
                 model_kwargs={"dtype": "bfloat16" if width > WIDEST_IN_FLOAT32 else "float32"},
+                **source,
             )
         except Exception as error:  # The hub, tokenizers and transformers share no error type.
             cause = str(error).strip().partition("\n")[0]
@@ -153,6 +181,25 @@ def _identity(encoder: str) -> str:
         # encoder has no prefix and a lower limit, so its cache is still right.
         parts.append("own prefix and length")
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+
+def _digest(folder: Path) -> str:
+    """Of the files that make a model, which its documents and a clone's history don't."""
+    names = sorted(path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    own = [name for name in names if name.suffix != ".md" and "/." not in f"/{name.as_posix()}"]
+    files = [(name.as_posix(), sha256(folder / name)) for name in own]
+    return hashlib.sha256(repr(files).encode()).hexdigest()[:40]
+
+
+def _downloaded_commit(encoder: str) -> str | None:
+    """The commit that the hub's cache on this machine has, if it has the model."""
+    repositories = [encoder] if "/" in encoder else [encoder, f"sentence-transformers/{encoder}"]
+    cache = os.environ.get("SENTENCE_TRANSFORMERS_HOME")
+    for repository, name in product(repositories, ("modules.json", "config.json")):
+        with suppress(ValueError):  # Not a name that the hub allows.
+            if isinstance(path := try_to_load_from_cache(repository, name, cache), str):
+                return Path(path).parent.name
+    return None
 
 
 def _key(text: str) -> bytes:

@@ -2,14 +2,12 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
 from segue.arrays import Floats
-from segue.bundle.opening import Version
 from segue.bundle.publishing import Draft
+from segue.embedding.text import MATRIX, MEAN, Reduction
 from segue_training.loop.run import Reporter
 from segue_training.text.encoder import TextEncoder
 from segue_training.text.language import MULTILINGUAL
@@ -18,46 +16,22 @@ MOST_FITTED = 50_000
 """Vectors, spread through the catalog, from which the principal components are found."""
 
 
-@dataclass(frozen=True)
-class Reduction:
-    """Principal components. The bundle keeps them, so that new items get comparable vectors."""
-
-    mean: Floats
-    matrix: Floats
-
-    @classmethod
-    def fit(cls, vectors: Floats, components: int, whitening: float = 0.5) -> Self:
-        """A `whitening` of 0 keeps each component's scale, and 1 evens them."""
-        sample = vectors[:: len(vectors) // MOST_FITTED + 1]
-        sample = sample[sample.any(axis=1)].astype(np.float64)
-        mean = sample.sum(axis=0) / max(1, len(sample))
-        variances, directions = np.linalg.eigh((sample - mean).T @ (sample - mean))
-        variances, directions = variances[::-1][:components], directions[:, ::-1][:, :components]
-        # A small catalog spans few directions. Whitening the others would only amplify rounding.
-        spanned = variances > max(variances[0] * 1e-6, 1e-9)
-        scale = np.where(spanned, np.maximum(variances, 1e-9) ** (-whitening / 2), 0)
-        return cls(mean.astype(np.float32), (directions * scale).astype(np.float32))
-
-    @classmethod
-    def load(cls, version: Version) -> Self | None:
-        if "semantic_mean.npy" not in version.manifest.files:
-            return None
-        return cls(version.table("semantic_mean"), version.table("semantic_matrix"))
-
-    def save(self, draft: Draft) -> None:
-        draft.save("semantic_mean", self.mean)
-        draft.save("semantic_matrix", self.matrix)
-
-    def __call__(self, vectors: Floats) -> Floats:
-        """Unit vectors. An item with no text keeps its row of zeros."""
-        reduced = vectors @ self.matrix
-        reduced -= self.mean @ self.matrix
-        reduced[~vectors.any(axis=1)] = 0
-        return unit(reduced)
+def fit_reduction(vectors: Floats, components: int, whitening: float = 0.5) -> Reduction:
+    """A `whitening` of 0 keeps each component's scale, and 1 evens them."""
+    sample = vectors[:: len(vectors) // MOST_FITTED + 1]
+    sample = sample[sample.any(axis=1)].astype(np.float64)
+    mean = sample.sum(axis=0) / max(1, len(sample))
+    variances, directions = np.linalg.eigh((sample - mean).T @ (sample - mean))
+    variances, directions = variances[::-1][:components], directions[:, ::-1][:, :components]
+    # A small catalog spans few directions. Whitening the others would only amplify rounding.
+    spanned = variances > max(variances[0] * 1e-6, 1e-9)
+    scale = np.where(spanned, np.maximum(variances, 1e-9) ** (-whitening / 2), 0)
+    return Reduction(mean.astype(np.float32), (directions * scale).astype(np.float32))
 
 
-def unit(vectors: Floats) -> Floats:
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-6)
+def save_reduction(reduction: Reduction, draft: Draft) -> None:
+    draft.save(MEAN, reduction.mean)
+    draft.save(MATRIX, reduction.matrix)
 
 
 def encode(

@@ -10,12 +10,13 @@ from segue.arrays import Floats
 from segue.bundle.opening import SEMANTIC
 from segue.bundle.publishing import Draft
 from segue.data.event_log import EventLog, ItemTable
+from segue.embedding.text import Reduction, item_texts
 from segue.errors import InputError
 from segue_training.config.settings import Settings
 from segue_training.data.dataset import Dataset
 from segue_training.loop.run import Run
 from segue_training.text import language, semantic
-from segue_training.text.encoder import TextEncoder, item_texts
+from segue_training.text.encoder import TextEncoder
 
 ENCODING_SHARE = 0.6
 """Of a limited time, at most."""
@@ -23,8 +24,8 @@ ENCODING_SHARE = 0.6
 
 def write_semantic_table(
     draft: Draft, data: Dataset, columns: tuple[str, ...], settings: Settings, run: Run
-) -> str | None:
-    """Returns the encoder's name, or None if the models are to train on IDs alone."""
+) -> TextEncoder | None:
+    """Returns the encoder, or None if the models are to train on IDs alone."""
     texts, trained = item_texts(data.catalog.frame, columns), data.summary.trained_items
     has_text = settings.encoder != "none" and any(texts[:trained])
     if run.warm and run.warm.manifest.encoder and not has_text:
@@ -36,9 +37,9 @@ def write_semantic_table(
         draft.save(SEMANTIC, np.zeros((len(texts), 0), np.float32))
         return None
     if components := settings.text.components:
-        reduction = semantic.Reduction.load(run.warm) if run.warm else None
-        reduction = reduction or semantic.Reduction.fit(vectors[:trained], components)
-        reduction.save(draft)
+        reduction = Reduction.load(run.warm) if run.warm else None
+        reduction = reduction or semantic.fit_reduction(vectors[:trained], components)
+        semantic.save_reduction(reduction, draft)
         vectors = reduction(vectors)
     draft.save(SEMANTIC, vectors.astype(settings.side_table_type(len(texts)), copy=False))
     return encoder
@@ -58,11 +59,12 @@ def can_encode(log: EventLog, items: ItemTable | None, settings: Settings, run: 
         return False
 
 
-def _encode(texts: list[str], settings: Settings, run: Run) -> tuple[str, Floats | None]:
-    """The encoder's name, and each text's vector unless the time ran out."""
+def _encode(texts: list[str], settings: Settings, run: Run) -> tuple[TextEncoder, Floats | None]:
+    """The encoder, and each text's vector unless the time ran out."""
     name = (run.warm and run.warm.manifest.encoder) or settings.encoder
     name = language.suitable_encoder(texts) if name == "auto" else name
-    encoder = TextEncoder(name, str(run.device), run.trust_remote_code)
+    revision = run.warm.manifest.encoder_revision if run.warm else None
+    encoder = TextEncoder(name, str(run.device), run.trust_remote_code, revision)
     # A warm start can't do without the text, however long it takes.
     stage = replace(run, deadline=math.inf) if run.warm else run.share(ENCODING_SHARE)
     if (vectors := semantic.encode(encoder, texts, run.reporter, stage.seconds_left)) is None:
@@ -70,4 +72,4 @@ def _encode(texts: list[str], settings: Settings, run: Run) -> tuple[str, Floats
             "--max-minutes is too short to encode the item text, so this version trains on "
             "IDs alone. What was encoded is cached, and the next run goes on from there."
         )
-    return name, vectors
+    return encoder, vectors

@@ -11,8 +11,8 @@ from scipy.linalg import orthogonal_procrustes
 from torch import Tensor, nn
 
 from segue.arrays import Floats
+from segue.embedding.text import unit
 from segue.kernels.definitions import POSITIONS
-from segue_training.text.semantic import unit
 
 VQVAE_WIDTHS = (128, 512, 256, 128)
 ROTATIONS = 12

@@ -1,12 +1,12 @@
 """Giving each item a tuple of codes that no other item has."""
 
-import heapq
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import chain, groupby
 
 import numpy as np
 
 from segue.arrays import Floats, Ints
+from segue.embedding.semantic_ids import ALL_TAKEN, Sid, nearest_first
 from segue.errors import InputError
 from segue.kernels.definitions import POSITIONS
 
@@ -15,8 +15,6 @@ SPARE_TUPLES = 16
 """There are at least this many tuples for each item, so that a free one is always near."""
 OWN_WALKS = 16
 CHUNK = 4_096
-
-Sid = tuple[int, ...]
 
 
 def code_count(trained_items: int, items: int, most: int) -> int:
@@ -54,24 +52,9 @@ def assign(
         for place, (item, row) in enumerate(crowd):
             # Items with one text all start here. They share a walk, or it would be quadratic.
             if place < OWN_WALKS:
-                walk = _nearest_first(row)
+                walk = nearest_first(row)
             if (sid := next((other for other in walk if other not in taken), None)) is None:
-                raise InputError("Every semantic ID is taken. Train again with the new items.")
+                raise InputError(ALL_TAKEN)
             taken.add(sid)
             sids[item] = sid
     return sids, len(movers)
-
-
-def _nearest_first(distances: Floats) -> Iterator[Sid]:
-    """Every tuple in order of its summed distance, from one item's [4, codes]."""
-    codes = distances.argsort(axis=1, kind="stable").tolist()
-    steps = np.diff(np.sort(distances, axis=1), axis=1).tolist()
-    # Each tuple of ranks has one parent: it only ever advances at or after its last advance.
-    heap = [(0.0, (0,) * POSITIONS, 0)]
-    while heap:
-        total, ranks, last = heapq.heappop(heap)
-        yield tuple(codes[position][rank] for position, rank in enumerate(ranks))
-        for position in range(last, POSITIONS):
-            if (rank := ranks[position]) < len(steps[position]):
-                advanced = (*ranks[:position], rank + 1, *ranks[position + 1 :])
-                heapq.heappush(heap, (total + steps[position][rank], advanced, position))

@@ -7,7 +7,7 @@ import numpy as np
 
 from segue.arrays import Floats, Ints
 from segue.kernels.definitions import MASK, POSITIONS
-from segue.scorers.batch import Batch
+from segue.scorers.batch import QueryBatch
 from segue.scorers.isdsrec.scorer import IsdsrecScorer
 from segue_training.data.dataset import Dataset
 from segue_training.data.examples import Examples
@@ -54,7 +54,7 @@ class SoftTargets:
         done = 0
         while done < len(examples) and (run.seconds_left() or not done):
             queries = data.queries(examples[done : done + CHUNK], TEACHER_ITEMS, among=trained)
-            batch = Batch(queries, len(trained))
+            batch = QueryBatch(queries, len(trained))
             users[done : done + CHUNK], best, _ = teacher.search(batch, batch.counts)
             for row, ranked in enumerate(best.ranked(), done):
                 odds = np.exp(ranked.scores - ranked.scores[:1])

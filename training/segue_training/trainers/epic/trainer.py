@@ -13,6 +13,7 @@ from segue.arrays import Floats, Ints
 from segue.bundle.manifest import Epoch, ModelEntry
 from segue.bundle.opening import SEMANTIC, Version
 from segue.bundle.publishing import Draft
+from segue.embedding.semantic_ids import QUANTISER, vector_scale
 from segue.kernels.definitions import POSITIONS
 from segue.scorers.epic.config import AdapterConfig, BackboneConfig, Mode, TrainedEpic
 from segue.scorers.epic.decoder import Decoder, Graphs, ItemTables
@@ -36,7 +37,6 @@ from segue_training.trainers.epic.training_data import TrainingData
 from segue_training.trainers.validation import Validator, serving_scorers
 from segue_training.trainers.warm_start import old_rows
 
-QUANTISER = "epic/quantiser.safetensors"
 ITEM_SECONDS = 3e-4
 """About what an item's semantic ID and its rows of the tables take."""
 MOST_CODES = 256
@@ -127,10 +127,9 @@ def refresh(old: Version, so_far: Version, draft: Draft) -> None:
 
 def item_vectors(version: Version, reference: Version) -> Floats:
     """ISDSRec's item table, centred and scaled as the trained items of `reference` would be."""
-    trained = reference.table(isdsrec.TABLE)[: reference.manifest.data.trained_items]
-    mean, spread = trained.mean(axis=0), np.sqrt(trained.var(axis=0).mean())
+    mean, spread = vector_scale(reference)
     vectors = version.table(isdsrec.TABLE) - mean
-    vectors /= max(spread, 1e-6)
+    vectors /= spread
     return vectors
 
 

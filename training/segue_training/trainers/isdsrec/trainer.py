@@ -1,16 +1,19 @@
 """Fitting ISDSRec, choosing its step, and writing it into a draft."""
 
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
 
-from segue.arrays import Floats, rows_of
+from segue.arrays import Floats, Ints, rows_of
 from segue.bundle.manifest import ModelEntry
 from segue.bundle.opening import SEMANTIC, Version
 from segue.bundle.publishing import Draft
+from segue.embedding.text import unit
+from segue.embedding.vectors import IdImputer, item_vectors
 from segue.scorers import similar
-from segue.scorers.batch import Batch
+from segue.scorers.batch import QueryBatch
 from segue.scorers.isdsrec.config import IsdsrecConfig, TrainedIsdsrec
 from segue.scorers.isdsrec.graphs import (
     WEIGHTS,
@@ -27,8 +30,8 @@ from segue_training.data.dataset import Dataset
 from segue_training.loop.distributed import world_size
 from segue_training.loop.fit import fit
 from segue_training.loop.run import Run
-from segue_training.text import semantic
 from segue_training.trainers import export, indexes
+from segue_training.trainers.isdsrec.imputation import fit_imputer, save_imputer
 from segue_training.trainers.isdsrec.objective import Objective
 from segue_training.trainers.isdsrec.published.objective import PublishedObjective
 from segue_training.trainers.isdsrec.scales import fit_scales
@@ -37,6 +40,7 @@ from segue_training.trainers.warm_start import old_rows, take_rows
 
 ITEM_SECONDS = 2e-4
 """About what it takes to put an item into the indexes."""
+CHUNK = 65_536
 OLDEST_WEIGHT = 0.2
 """Seasons and ranges change, so where the future is what counts, recent events count for more."""
 
@@ -86,7 +90,13 @@ def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: D
 
     stage = run.share(0.88, export.seconds(len(text)) + ITEM_SECONDS * len(text))
     curve = fit("isdsrec", network, objective.epoch, validate, objective.plan, own, stage)
+    export.save_weights(draft, WEIGHTS, network)
     table = item_table(network, text)
+    ids = network.items.ids.weight.detach().cpu().numpy()
+    if not trained.is_published and (imputer := fit_imputer(ids, text, data.counts())):
+        save_imputer(imputer, draft)
+        untrained = np.arange(trained.trained_items, len(table))
+        _embed(table, untrained, text, draft.file(WEIGHTS), imputer)
     if len(data.split.validation) and len(steps) > 1:
         best = max(steps, key=lambda step: validator(scorer(table, step)) or 0)
         trained = trained.model_copy(update={"step": best})
@@ -98,7 +108,9 @@ def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: D
     tables = _write_tables(table, settings, draft)
     if len(table) >= settings.large_catalog:
         cases = data.examples.sample(indexes.TRIAL_VECTORS)
-        users, _ = scorer(table, trained.step).encode(Batch(data.queries(cases, 1), len(table)))
+        users, _ = scorer(table, trained.step).encode(
+            QueryBatch(data.queries(cases, 1), len(table))
+        )
         searches = {"index": (TABLE, users), "similar": (similar.TABLE, table[cases.targets])}
         for label, (name, trials) in searches.items():
             found = indexes.write_ivf(draft, name, tables[name], trials)
@@ -107,7 +119,6 @@ def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: D
     elif len(table) >= indexes.FEWEST_IN_BYTES:
         for name in tables:
             indexes.write_int8(draft, name, tables[name])
-    export.save_weights(draft, WEIGHTS, network)
     export.export_graphs(draft, graphs(network))
     return ModelEntry(
         config=trained.model_dump(), default_mode="one_pass", facts=facts, curves={"isdsrec": curve}
@@ -115,10 +126,22 @@ def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: D
 
 
 def refresh(old: Version, so_far: Version, draft: Draft) -> None:
-    table = item_table(load_network(old), so_far.table(SEMANTIC))
+    text, before = so_far.table(SEMANTIC), old.table(SEMANTIC)
+    is_changed = np.ones(len(text), np.bool_)
+    is_changed[: len(before)] = (text[: len(before)] != before).any(axis=1)
+    table = np.pad(old.table(TABLE), ((0, len(text) - len(before)), (0, 0)))
+    _embed(table, is_changed.nonzero()[0], text, old.file(WEIGHTS), IdImputer.load(old))
     tables = _write_tables(table, Settings.model_validate(old.manifest.training), draft)
     for name in tables:
         indexes.refresh(old, draft, name, tables[name])
+
+
+def _embed(
+    table: Floats, items: Ints, text: Floats, weights: Path, imputer: IdImputer | None
+) -> None:
+    """Write these items' rows of the table, as the service would compute them."""
+    for some in np.array_split(items, len(items) // CHUNK + 1):
+        table[some] = item_vectors(weights, imputer, some, rows_of(text, some))
 
 
 def _carry_over(network: Network, data: Dataset, live: Version) -> None:
@@ -137,7 +160,7 @@ def _carry_over(network: Network, data: Dataset, live: Version) -> None:
 
 
 def _write_tables(table: Floats, settings: Settings, draft: Draft) -> dict[str, Floats]:
-    directions = semantic.unit(table).astype(settings.side_table_type(len(table)), copy=False)
+    directions = unit(table).astype(settings.side_table_type(len(table)), copy=False)
     tables = {TABLE: table, similar.TABLE: directions}
     for name in tables:
         draft.save(name, tables[name])
@@ -146,10 +169,10 @@ def _write_tables(table: Floats, settings: Settings, draft: Draft) -> dict[str, 
 
 @torch.inference_mode()
 def item_table(network: Network, text: Floats) -> Floats:
-    """Every item's fused vector. An item with no training event is known by its text alone."""
+    """Every item's fused vector. All items with no training event have the unknown ID."""
     device = network.noise.device
     table = np.empty((len(text), network.noise.shape[1]), np.float32)
-    for items in torch.arange(len(text), device=device).split(65_536):
+    for items in torch.arange(len(text), device=device).split(CHUNK):
         at = items.cpu().numpy()
         table[at] = network.items(items, torch.tensor(rows_of(text, at), device=device)).cpu()
     return table

@@ -13,7 +13,7 @@ from segue_training.config.settings import FitSettings
 from segue_training.loop.distributed import own_share
 from segue_training.loop.fit import Plan, fit
 from segue_training.loop.run import Run
-from segue_training.text.semantic import Reduction
+from segue_training.text.semantic import fit_reduction
 from segue_training.trainers.epic.quantiser import (
     LAST_STEPS,
     VQVAE_WIDTHS,
@@ -27,7 +27,7 @@ COMMITMENT = 0.25
 
 
 def fit_vqvae(quantiser: Quantiser, vectors: Floats, epochs: int | None, run: Run) -> None:
-    whitening = Reduction.fit(vectors, VQVAE_WIDTHS[0], whitening=1)
+    whitening = fit_reduction(vectors, VQVAE_WIDTHS[0], whitening=1)
     quantiser.mean.copy_(torch.tensor(whitening.mean))
     matrix = torch.tensor(whitening.matrix) * len(vectors) ** 0.5
     quantiser.matrix.copy_(F.pad(matrix, (0, VQVAE_WIDTHS[0] - matrix.shape[1])))
