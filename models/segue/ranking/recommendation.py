@@ -27,6 +27,10 @@ class Recommendation:
     unknown_candidates: list[str] = field(default_factory=list)
     slot: str | None = None
     arm: str | None = None
+    cursor: str | None = None
+    """For the next page of an endless list, or None at its end."""
+    is_paged: bool = False
+    """Whether the request had a `cursor`."""
 
     def to_reply(self, request_id: str | None = None) -> dict[str, Any]:
         """The JSON of the HTTP reply."""
@@ -48,6 +52,8 @@ class Recommendation:
             reply["slot"] = self.slot
         if self.arm is not None:
             reply["arm"] = self.arm
+        if self.is_paged:
+            reply["cursor"] = self.cursor
         if self.explanation is not None:
             reply["explanation"] = self.explanation
         return reply

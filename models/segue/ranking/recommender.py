@@ -1,43 +1,54 @@
 """Turns histories into ranked items. The service, batch scoring and evaluation all call it.
 
-    resolve ──▶ retrieve ──▶ features ──▶ rerank ──▶ rules ──▶ reply
+    resolve ──▶ retrieve ──▶ features ──▶ rerank ──▶ steer ──▶ reply
 
 `prepare` resolves a request, and `run` takes a batch of them through the rest. The middle three
 stages are the blend's (`blend.py`). Any other model retrieves and scores in one step.
 """
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import numpy as np
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from segue.bundle.opening import RETIRED, Bundle, Version
 from segue.errors import InputError, RequestError, describe
 from segue.live.catalog import ROOM
+from segue.ranking.cursors import Scroll
+from segue.ranking.explanations import explain
+from segue.ranking.jobs import Job
 from segue.ranking.loading import open_runtime
 from segue.ranking.model_choice import POPULAR, LoadedModels, ModelKey
+from segue.ranking.planning import Plan
+from segue.ranking.promotions import MAX_ITEMS
 from segue.ranking.recommendation import Recommendation, ScoredItem
-from segue.ranking.request import DEFAULT_K, Request, Rules, SimilarRequest
-from segue.ranking.resolve import Job, Plan, Resolver
-from segue.ranking.rules import RuleEngine
+from segue.ranking.request import DEFAULT_K, ListRequest, PageRequest, Request, SimilarRequest
+from segue.ranking.resolve import Resolver
+from segue.ranking.rows import prefetch
 from segue.ranking.slots import Slots
+from segue.ranking.steering.pins import Progress
+from segue.ranking.steering.search import Prefetched, Search
+from segue.ranking.users import User
 from segue.runtimes import Runtime
 from segue.scorers import popular
 from segue.search.query import NO_ITEMS, Ranked
 
 Entries = Iterable[str | int | Mapping[str, Any]] | Any
 """Item IDs, events, or a data frame of events."""
-AnyRequest = TypeVar("AnyRequest", bound=Rules)
+AnyRequest = TypeVar("AnyRequest", bound=BaseModel)
+NO_ANSWER = Ranked(NO_ITEMS, np.zeros(0, np.float32))
 
 
 class Recommender:
     """One version of a bundle, loaded. Safe to share between threads.
 
-    `load`, `recommend`, `recommend_batch` and `similar` are the public API. The rest serves
-    Segue's own service and commands.
+    `load`, `recommend`, `recommend_batch`, `recommend_page` and `similar` are the public API. The
+    rest serves Segue's own service and commands.
     """
 
     def __init__(self, version: Version, runtime: Runtime, room: int = ROOM) -> None:
@@ -50,7 +61,8 @@ class Recommender:
         self.catalog = self.live.catalog
         self.resolver = Resolver(version, self.registry)
         self.slots = Slots()
-        self._rules = RuleEngine(self.catalog)
+        self.slot_mistakes: list[str] = []
+        """The slots' filters, boosts and pins that did nothing when they were set."""
         self._popularity = version.table(popular.TABLE)
         self._retired = version.table(RETIRED)
 
@@ -70,6 +82,8 @@ class Recommender:
         opened = Bundle(bundle).open(version)
         recommender = cls(opened, open_runtime(opened, device, runtime, threads))
         recommender.set_slots(defaults)
+        for mistake in recommender.slot_mistakes:
+            logging.getLogger("segue").warning(mistake)
         return recommender
 
     def recommend(self, history: Entries = (), k: int = DEFAULT_K, **fields: Any) -> Recommendation:
@@ -85,33 +99,76 @@ class Recommender:
         requests = [_checked(Request, k, history=history, **fields) for history in histories]
         return self.run([self.prepare(request) for request in requests])
 
+    def recommend_page(
+        self, rows: Iterable[Mapping[str, Any]], history: Entries = (), **fields: Any
+    ) -> list[Recommendation]:
+        """A list for each row, with no item twice. The arguments are `POST /recommend/page`'s."""
+        page = _checked(PageRequest, DEFAULT_K, rows=rows, history=history, **fields)
+        return self.run_page(self.prepare_page(page))
+
     def similar(self, item_id: str | int, k: int = DEFAULT_K, **fields: Any) -> Recommendation:
         """The items nearest to one item. `fields` are those of `POST /similar`."""
         return self.run([self.prepare(_checked(SimilarRequest, k, item_id=item_id, **fields))])[0]
 
-    def prepare(self, request: Request | SimilarRequest, user_id: str | None = None) -> Job:
+    def prepare(
+        self, request: ListRequest, user_id: str | None = None, user: User | None = None
+    ) -> Job:
         """Check a request against this version, and put it in item indices."""
-        return self.resolver.job_of_request(self.plan(request, user_id))
+        job = self.resolver.job_of_request(self.plan(request, user_id), user)
+        if job.request.cursor:
+            self.resolver.go_on(job, Scroll.of(request, user_id))
+        return job
 
-    def plan(self, request: Rules, user_id: str | None = None) -> Plan:
+    def prepare_page(self, page: PageRequest, user_id: str | None = None) -> list[Job]:
+        """`prepare` for each row, with the user's fields read once."""
+        user, rows = self.resolver.users.read(page, self.catalog), list[Job]()
+        for request in page.requests():
+            try:
+                rows.append(self.prepare(request, user_id, user))
+            except RequestError as error:
+                raise RequestError(f"rows.{len(rows)}.{error}") from None
+            if sum(job.query.k for job in rows) > MAX_ITEMS:
+                raise RequestError(f"rows: their k add up to over {MAX_ITEMS:,} items.")
+        return rows
+
+    def plan(self, request: ListRequest, user_id: str | None = None) -> Plan:
         """`prepare`, but for the history. `user_id` only chooses the arm of an experiment."""
         return self.resolver.plan(request, self.slots.find(request.slot, user_id))
 
     def run(self, jobs: Sequence[Job]) -> list[Recommendation]:
-        return list(map(self._reply, jobs, self.rank_jobs(jobs)))
+        answers = list(map(self._reply, jobs, self.rank_jobs(jobs)))
+        for job, answer in zip(jobs, answers, strict=True):
+            if job.scroll:
+                answer.cursor = self._next_cursor(job, job.scroll, answer, ())
+        return answers
+
+    def run_page(self, rows: Sequence[Job]) -> list[Recommendation]:
+        """Each row leaves out what the earlier ones took."""
+        searches, answers, taken = prefetch(rows, self.registry), [], list[str]()
+        for row, job in enumerate(rows):
+            self.resolver.leave_out(job, taken)
+            ranked = self._steer(job, searches[row]) if row in searches else NO_ANSWER
+            answers.append(self._reply(job, ranked))
+            taken += [item.item_id for item in answers[-1].items]
+        for job, answer in zip(rows, answers, strict=True):
+            if job.scroll:
+                answer.cursor = self._next_cursor(job, job.scroll, answer, taken)
+        return answers
 
     def rank_jobs(self, jobs: Sequence[Job]) -> list[Ranked]:
         """Each job's list, in item indices. Jobs for one model are scored as one batch."""
-        ranked = [Ranked(NO_ITEMS, np.zeros(0, np.float32))] * len(jobs)
+        ranked = [NO_ANSWER] * len(jobs)
         rows_by_model: dict[ModelKey, list[int]] = defaultdict(list)
         for row, job in enumerate(jobs):
             if not job.plan.slot.external:
                 rows_by_model[job.model_key].append(row)
         for key, rows in rows_by_model.items():
             scorer, scale = self.registry.scorers[key], self.registry.scale(key)
-            answers = scorer.rank([self._rules.widen(jobs[row], scale) for row in rows])
-            for row, answer in zip(rows, answers, strict=True):
-                ranked[row] = self._rules.apply(jobs[row], answer, scorer, scale)
+            queries = [jobs[row].first_query(scale) for row in rows]
+            for row, query, answer in zip(rows, queries, scorer.rank(queries), strict=True):
+                if jobs[row].plan.steering:
+                    answer = self._steer(jobs[row], Prefetched.of(query, answer, scorer))
+                ranked[row] = answer
         return ranked
 
     def search(self, text: str, limit: int) -> list[dict[str, Any]]:
@@ -125,31 +182,57 @@ class Recommender:
 
     def set_unavailable(self, item_ids: Iterable[str]) -> None:
         """Never return these items, until the next call replaces the list."""
-        self.resolver.set_unavailable(item_ids)
+        self.resolver.planner.set_unavailable(item_ids)
 
-    def check_slots(self, slots: Slots) -> None:
-        """Raises `InputError` if a slot names a model or a column that this version lacks."""
+    def check_slots(self, slots: Slots) -> list[str]:
+        """Their mistakes. Raises `InputError` if one names a model or a column that is lacking."""
+        found: dict[tuple[str | None, str], str] = {}
         for slot in slots:
+            place = slots.place(slot.name, slot.arm)
             try:
-                self.resolver.plan(Request(), slot)
+                for mistake in self.resolver.planner.mistakes(slot):
+                    # An arm has its slot's mistakes too, which are named once.
+                    found.setdefault((slot.name, str(mistake)), f"{place}: {mistake}")
             except RequestError as error:
-                raise InputError(f"{slots.place(slot.name, slot.arm)}: {error}") from None
+                raise InputError(f"{place}: {error}") from None
+        return list(found.values())
 
     def set_slots(self, slots: Slots) -> None:
-        self.check_slots(slots)
+        self.slot_mistakes = self.check_slots(slots)
         self.slots = slots
 
+    def _steer(self, job: Job, search: Search) -> Ranked:
+        if not (steering := job.plan.steering):
+            return search(job.query)
+        progress, scale = None, self.registry.scale(job.model_key)
+        if job.scroll:
+            progress = Progress(job.scroll.shown, self.resolver.items_left(job), job.above)
+        unknown = job.unknown_places
+        ranked, job.unplaced_pins = steering.apply(job.query, search, scale, progress, unknown)
+        return ranked
+
+    def _next_cursor(
+        self, job: Job, scroll: Scroll, answer: Recommendation, other_rows: Iterable[str]
+    ) -> str | None:
+        count = len(answer.items)
+        # Quotas may cut a page short, and what they passed over comes on later pages.
+        fewest = 1 if job.request.max_per else job.query.k
+        if not fewest <= count < self.resolver.items_left(job):
+            return None
+        return scroll.next_cursor([item.item_id for item in answer.items], other_rows)
+
+    def _id_of(self, job: Job, item: int) -> str:
+        return self.catalog.ids[item] if item >= 0 else job.plan.unknown_candidates[~item]
+
     def _reply(self, job: Job, ranked: Ranked) -> Recommendation:
-        ids = self.catalog.ids
-        item_ids = map(ids.__getitem__, ranked.items.tolist())
-        items = list(map(ScoredItem, item_ids, ranked.scores.tolist()))
-        if job.rules.include:
-            rows = self.catalog.attributes(ranked.items, job.rules.include)
-            for item, attributes in zip(items, rows, strict=True):
-                item.attributes = attributes
-        explanation = None
-        if job.query.explain:
-            explanation = {"question": str(job.question)} | _with_ids(ranked.explanation or {}, ids)
+        has_unknown = len(job.unknown_places.items) > 0
+        id_of = partial(self._id_of, job) if has_unknown else self.catalog.ids.__getitem__
+        items = list(map(ScoredItem, map(id_of, ranked.items.tolist()), ranked.scores.tolist()))
+        if include := job.request.include:
+            rows = self.catalog.attributes(np.maximum(ranked.items, 0), include)
+            for item, index, row in zip(items, ranked.items.tolist(), rows, strict=True):
+                blank = {"item_id": item.item_id}
+                item.attributes = row if index >= 0 else {name: blank.get(name) for name in row}
         return Recommendation(
             items=items,
             model=job.model_key.model,
@@ -157,10 +240,11 @@ class Recommender:
             version=self.manifest.version,
             source="popular" if job.model_key.model == POPULAR.model else "model",
             unknown_items=job.unknown_items,
-            explanation=explanation,
+            explanation=explain(job, ranked, id_of) if job.query.explain else None,
             unknown_candidates=job.plan.unknown_candidates,
             slot=job.plan.slot.name,
             arm=job.plan.slot.arm,
+            is_paged=job.scroll is not None,
         )
 
 
@@ -169,12 +253,3 @@ def _checked(kind: type[AnyRequest], k: int, **fields: Any) -> AnyRequest:
         return kind.model_validate(fields if k is DEFAULT_K else fields | {"k": k})
     except ValidationError as error:
         raise RequestError(describe(error)) from None
-
-
-def _with_ids(node: Any, ids: Sequence[str]) -> Any:
-    if isinstance(node, list):
-        return [_with_ids(child, ids) for child in node]
-    if not isinstance(node, dict):
-        return node
-    named = {"item_id": ids[node["item"]]} if "item" in node else {}
-    return named | {key: _with_ids(child, ids) for key, child in node.items() if key != "item"}

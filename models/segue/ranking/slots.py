@@ -15,13 +15,8 @@ from pydantic import Field, StrictBool, StringConstraints, ValidationError, mode
 from segue.bundle.manifest import FrozenModel
 from segue.errors import InputError, RequestError, describe
 from segue.ranking.conditions import Bound, Filter
-from segue.ranking.request import (
-    MAX_BOOSTS,
-    MAX_PINS,
-    Request,
-    Rules,
-    one_pin_a_position,
-)
+from segue.ranking.promotions import MAX_BOOSTS, MAX_PINS, one_pin_a_position
+from segue.ranking.request import ListRequest, Request
 
 MAX_FILE_BYTES = 1 << 20
 MAX_SLOTS, MAX_ARMS = 200, 20
@@ -31,7 +26,7 @@ ADDITIVE = ("exclude", "boost", "pin")
 """A request's list is added to its slot's. Filters add too: see `Slot.filters`."""
 
 Name = Annotated[str, StringConstraints(pattern=r"^\w[\w .:/-]{0,63}$")]
-AnyRequest = TypeVar("AnyRequest", bound=Rules)
+AnyRequest = TypeVar("AnyRequest", bound=ListRequest)
 
 
 class _Defaults(Request):
@@ -39,6 +34,8 @@ class _Defaults(Request):
     def _hold_for_every_caller(self) -> Self:
         if own := self.model_fields_set & {"history", "at", "cart", "slot"}:
             raise ValueError(f"`{min(own)}` belongs in a request, not in a slot")
+        if isinstance(self.cursor, str):
+            raise ValueError("a slot's `cursor` can only be true, for the first page")
         return self
 
 
@@ -192,13 +189,14 @@ class Slots:
         except RequestError as error:
             raise InputError(f"{self.place(name, arm)}: {error}") from None
         filters = tuple(layer.filter for layer in (table, own) if layer.filter)
-        fixed = {name: value for name, value in _given(own).items() if name not in ADDITIVE}
+        given = _given(own)
+        fixed = {name: given[name] for name in given.keys() - {*ADDITIVE, "cursor"}}
         if fixed.keys() & {"model", "mode"}:
             fixed = {"model": None, "mode": None} | fixed
         return Slot(name, table.experiment, arm, own.external, defaults, filters, fixed)
 
 
-def _given(request: Rules) -> dict[str, Any]:
+def _given(request: ListRequest) -> dict[str, Any]:
     """The request fields that were set, but for `filter`. A null leaves the default in force."""
     names = request.model_fields_set - {"filter", "experiment", "share", "external"}
     return {name: value for name in names if (value := getattr(request, name)) is not None}

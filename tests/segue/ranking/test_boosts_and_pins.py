@@ -1,7 +1,17 @@
+from datetime import date
+
 import numpy as np
+import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
+from segue.live.catalog import LiveCatalog
+from segue.ranking.filters import Filters
+from segue.ranking.promotions import Boost
+from segue.ranking.steering.boosts import MOST_SEARCHES, Boosts
+from segue.ranking.steering.factors import Factors
+from segue.search.query import EVERYTHING, Query, Ranked
 
 HISTORY = ["tent-plus", "camera-pro"]
 FACTORS = st.sampled_from([1e-12, 1e-3, 0.5, 1, 1.5, 4, 50, 1e4, 1e12])
@@ -18,6 +28,7 @@ def draw_boosts(data, recommender, most):
     items = st.lists(st.sampled_from(recommender.catalog.ids), max_size=9)
     boost = st.fixed_dictionaries({"items": items, "factor": FACTORS})
     boost |= st.fixed_dictionaries({"filter": FILTERS, "factor": FACTORS})
+    boost |= st.fixed_dictionaries({"column": st.just("price"), "power": st.floats(-3, 3)})
     return data.draw(st.lists(boost, min_size=1, max_size=most))
 
 
@@ -40,6 +51,10 @@ def test_isdsrecs_boosted_list_equals_a_scan_of_every_item(recommender, askers, 
     k = data.draw(st.sampled_from([1, 10, 80]))
     scores = {item.item_id: item.score for item in ask(500).items}
     for boost in boosts:
+        if "column" in boost:
+            for item in ask(500, include=["price"]).items:
+                scores[item.item_id] += boost["power"] * np.log(item.attributes["price"])
+            continue
         for item in set(
             boost["items"] if "items" in boost else ids(ask(500, filter=boost["filter"]))
         ):
@@ -141,3 +156,84 @@ def test_candidates_that_the_catalog_lacks_are_listed(askers):
     for ask in askers.values():
         answer = ask(candidates=["gone", "cups-pro", "gone", 7])
         assert (ids(answer), answer.unknown_candidates) == (["cups-pro"], ["gone", "7"])
+
+
+@pytest.mark.parametrize("spread", [0.3, 1, 3, 30])
+def test_a_factor_for_each_of_many_items_takes_few_searches_to_equal_a_scan(spread):
+    rng, asked = np.random.default_rng(0), []
+    scores, logs = rng.normal(0, 2, 50_000), rng.normal(0, spread, 50_000)
+
+    def search(query):
+        asked.append(query.k)
+        items = query.allowed.as_mask(len(scores)).nonzero()[0]
+        return Ranked.best(items, scores[items], query.k)
+
+    found = Boosts(logs, logs.max()).search(search, 100, Query(None, 10, EVERYTHING))
+    assert found.items.tolist() == (-scores - logs).argsort()[:10].tolist()
+    assert len(asked) <= MOST_SEARCHES
+
+
+@pytest.mark.parametrize("power", [1, -2])
+def test_a_missing_value_counts_as_the_median_and_one_that_earns_nothing_goes_last(power):
+    margins = [2.0, 4.0, 50.0, None, float("nan"), 0.0, -3.0]
+    catalog = LiveCatalog(pl.DataFrame({"item_id": [*"abcdefg"], "margin": margins}), room=4)
+    boosts, _ = Factors(catalog, Filters(catalog)).of([Boost(column="margin", power=power)], 0)
+    factors = np.exp(boosts.logs.astype(float))
+    assert factors[[0, 1, 2, 3, 4, 8]] == pytest.approx(np.array([2.0, 4, 50, 4, 4, 4]) ** power)
+    assert factors[5] == factors[6] < 1e-30 * factors[:3].min()
+
+
+@pytest.mark.parametrize(
+    ("at", "first"),
+    [
+        ("2026-02-28T23:59:59Z", None),
+        ("2026-03-01", "lead-pro"),
+        ("2026-03-07T23:59:59Z", "lead-pro"),
+        ("2026-03-08", "cups-pro"),
+        (None, "cups-pro"),
+    ],
+)
+def test_a_boost_or_a_pin_applies_from_its_start_until_just_before_its_end(askers, at, first):
+    sale = {"from": date(2026, 3, 1), "until": "2026-03-08T01:00+01:00"}
+    later = {"from": 1_772_928_000_000, "until": "2199-01-01"}
+    periods, ask = {"lead-pro": sale, "cups-pro": later}, askers["popular"]
+    pins = [{"item_id": item, "position": 1, **periods[item]} for item in periods]
+    boosts = [{"items": [item], "factor": 1e9, **periods[item]} for item in periods]
+    expected = [first or ids(ask(1, at=at))[0]]
+    assert ids(ask(1, at=at, pin=pins)) == ids(ask(1, at=at, boost=boosts)) == expected
+
+
+@pytest.mark.parametrize(
+    ("fields", "rule", "message"),
+    [
+        ({"filter": {"colour": "rde", "price": {"gt": 1}}}, "filter", '{"colour":{"in":["rde"]}}.'),
+        ({"filter": {"item_id": "cups-pro", "category": "Pets"}}, "filter", "}} and {"),
+        ({"boost": [{"filter": {"brand": "Nobody"}, "factor": 2}]}, "boost", "Nobody"),
+        ({"boost": [{"items": ["gone"], "factor": 2}]}, "boost", 'none of ["gone"] is known'),
+        ({"pin": [{"item_id": "gone", "position": 1}]}, "pin", "not in the catalog"),
+        ({"pin": [{"item_id": "cups-pro", "position": 11}]}, "pin", "as k is 10"),
+        ({"pin": [{"item_id": "cups-pro", "position": n} for n in (1, 2)]}, "pin", "2 is pinned"),
+        ({"pin": [{"item_id": "cups-pro", "position": 1}], "cart": ["cups-pro"]}, "pin", "cart"),
+        ({"pin": [{"item_id": "cups-pro", "position": 1}], "candidates": []}, "pin", "ruled out"),
+        (
+            {
+                "pin": [{"item_id": f"cups-{n}", "position": len(n)} for n in ("pro", "plus")],
+                "max_per": {"category": 1},
+            },
+            "pin",
+            '"cups-plus" at position 4 is over a limit of max_per',
+        ),
+    ],
+)
+def test_explain_names_what_did_nothing(askers, fields, rule, message):
+    for name in ("blend", "similar"):
+        [mistake] = askers[name](explain=True, **fields).explanation["mistakes"]
+        assert mistake["rule"] == rule
+        assert message in mistake["message"]
+
+
+def test_what_works_or_is_outside_its_period_is_no_mistake(askers):
+    pins = [{"item_id": "cups-pro", "position": 1}]
+    pins.append({"item_id": "gone", "position": 2, "until": "2020-01-01"})
+    answer = askers["blend"](explain=True, pin=pins, boost=[{"column": "price"}])
+    assert "mistakes" not in answer.explanation

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from segue import Recommender
 from segue.live.catalog import LiveCatalog
 from segue.ranking.filters import Filters
-from segue.ranking.quotas import Quotas
 from segue.ranking.request import Request
+from segue.ranking.steering.quotas import HEADROOM, Quotas, fill, take_in_order
 from segue.scorers.popular import PopularScorer
 from segue.search.query import NO_ITEMS, Allowed, Query
 
@@ -55,11 +55,7 @@ def test_a_filter_is_built_once():
 
 
 def test_max_per_counts_each_member_of_a_list_and_spares_items_with_no_value():
-    quotas, scorer = Quotas(CATALOG), PopularScorer(np.array([4, 3, 2, 1], np.float32))
-    query = Query(None, 4, Allowed(np.zeros(0, int)))
-    [ranked] = scorer.rank([quotas.widen(query)])
-    taken, _ = quotas.apply({"genres": 1}, query, ranked, None, NO_ITEMS)
-    assert taken.items.tolist() == [0, 2]
+    assert Quotas(CATALOG).room({"genres": 1}).take(np.arange(4), 4).tolist() == [0, 2]
 
 
 @given(st.integers(0, 10**6), st.integers(1, 3), st.integers(1, 150))
@@ -74,8 +70,8 @@ def test_max_per_on_several_columns_equals_taking_items_one_by_one(seed, limit, 
     def search(query):
         return scorer.rank([query])[0]
 
-    first = search(quotas.widen(query))
-    taken, _ = quotas.apply(dict.fromkeys(columns, limit), query, first, search, NO_ITEMS)
+    room = quotas.room(dict.fromkeys(columns, limit))
+    taken = fill(query, HEADROOM * k, search, room, take_in_order)
     used, expected = Counter(), []
     for item in range(900):
         own = [(name, values[item]) for name, values in columns.items()]

@@ -121,11 +121,25 @@ def test_slots_share_an_experiment_only_with_the_same_arms_and_shares(tmp_path):
         (FILE.replace("price", "cost"), "slots.home: filter: .* no column 'cost'"),
         (FILE.replace("category", "kind"), "slots.home: boost.0.filter: .* no column 'kind'"),
         (FILE.replace("popular", "best"), "slots.mail.experiment.arms.a: model: .* no 'best'"),
+        ("[slots.a]\nboost = [{column = 'x', from = 2199-01-01}]", "slots.a: boost.0.column"),
+        ("[slots.a]\ncursor = 'abc'", "slots.a: a slot's `cursor` can only be true"),
         ("#" * 2**21, "is over 1,048,576 bytes"),
         ("a = " + "[" * 5_000, "not TOML"),
     ],
-    ids=range(12),
+    ids=range(14),
 )
 def test_a_bad_file_is_refused_by_its_place(recommender, tmp_path, text, named):
     with pytest.raises(InputError, match=named):
         recommender.check_slots(Slots.load(written(tmp_path, text)))
+
+
+def test_loading_names_each_mistake_once_even_in_a_sale_that_has_not_begun(
+    bundle, tmp_path, caplog
+):
+    sale = 'boost = [{ filter = { brand = "Nobody" }, factor = 2, from = 2199-11-27 }]'
+    text = FILE.replace("k = 3", f"k = 3\n{sale}").replace("position = 2", "position = 5")
+    Recommender.load(bundle, slots=written(tmp_path, text))
+    assert [line.partition("slots.toml: ")[2] for line in caplog.messages] == [
+        'slots.home: pin: "cups-basic" at position 5 is past the list\'s end, as k is 4.',
+        'slots.mail: boost: no item matches {"brand":{"in":["Nobody"]}}.',
+    ]

@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from segue.arrays import Bools, Ints, owners, ranges
+from segue.arrays import Ints, owners, ranges
 from segue.live.catalog import LiveCatalog
-from segue.search.query import Allowed, Query, Ranked
+from segue.ranking.steering.search import Search
+from segue.search.query import NO_ITEMS, Allowed, Query, Ranked
 
 HEADROOM = 4
 """How many times k to rank at first, and how fast that grows while quotas leave too few."""
@@ -43,18 +44,26 @@ class _Column(NamedTuple):
     items_of_value: _Lists
 
 
-class _Selection:
-    """The items taken so far, and how much of each quota they use."""
+class Room:
+    """How much of each quota the items taken so far have used."""
 
-    def __init__(self, columns: list[_Column], limits: list[int], mask: Bools) -> None:
+    def __init__(self, columns: list[_Column], limits: list[int], catalog_size: int) -> None:
         self._columns, self._limits = columns, limits
         self._used: Counter[int] = Counter()
         self._full: set[int] = set()
-        self.has_room = mask
+        self.fits = np.ones(catalog_size, np.bool_)
         """[catalog]: false for an item that has a value whose quota is full."""
 
-    def take(self, items: Ints, most: int) -> list[int]:
+    def take(self, items: Ints, most: int) -> Ints:
         """Take up to `most` of these in order, skipping any that don't fit. Gives their places."""
+        taken: list[int] = []
+        waiting = np.arange(len(items))
+        while len(taken) < most and len(waiting := waiting[self.fits[items[waiting]]]):
+            chunk, waiting = waiting[:CHUNK], waiting[CHUNK:]
+            taken += chunk[self._take_chunk(items[chunk], most - len(taken))].tolist()
+        return np.array(taken, np.int64)
+
+    def _take_chunk(self, items: Ints, most: int) -> list[int]:
         width, taken = len(self._columns), list[int]()
         was_full = set(self._full)
         for place, quotas in enumerate(self._quotas_of(items)):
@@ -65,7 +74,7 @@ class _Selection:
         values, columns = np.divmod(np.array(list(self._full - was_full), np.int64), width)
         for column in set(columns.tolist()):
             sharing, _ = self._columns[column].items_of_value.under(values[columns == column])
-            self.has_room[sharing] = False
+            self.fits[sharing] = False
         return taken
 
     def _quotas_of(self, items: Ints) -> list[list[int]]:
@@ -81,49 +90,15 @@ class _Selection:
 
 
 class Quotas:
-    """Takes items best first, skipping each that would pass a limit."""
+    """Numbers the values of each column once."""
 
     def __init__(self, catalog: LiveCatalog) -> None:
         self._catalog = catalog
         self._column = cache(self._number_values)
 
-    def widen(self, query: Query) -> Query:
-        return replace(query, k=query.k * HEADROOM)
-
-    def apply(
-        self,
-        limits: Mapping[str, int],
-        query: Query,
-        ranked: Ranked,
-        search: Callable[[Query], Ranked],
-        pinned: Ints,
-    ) -> tuple[Ranked, Ints]:
-        """Cut the answer to `widen(query)` down to k, ranking more items if it runs out.
-
-        The pinned items use their quotas first. Also gives the places of those that fit.
-        """
-        columns = [self._column(name) for name in limits]
-        mask = query.allowed.as_mask(self._catalog.size)
-        selection = _Selection(columns, list(limits.values()), mask)
-        fitting = np.array(selection.take(pinned, len(pinned)) if len(pinned) else [], np.int64)
-        wanted, explanation, asked = query.k - len(fitting), ranked.explanation, self.widen(query)
-        items: list[int] = []
-        scores: list[float] = []
-        while True:
-            waiting = np.arange(len(ranked.items))
-            while len(items) < wanted and len(waiting := waiting[mask[ranked.items[waiting]]]):
-                chunk, waiting = waiting[:CHUNK], waiting[CHUNK:]
-                taken = chunk[selection.take(ranked.items[chunk], wanted - len(items))]
-                items += ranked.items[taken].tolist()
-                scores += ranked.scores[taken].tolist()
-            mask[ranked.items] = False
-            if len(items) == wanted or len(ranked.items) < asked.k or not mask.any():
-                # A beam search may score a later round higher, and replies are best first.
-                falling = np.minimum.accumulate(np.array(scores, np.float32))
-                return Ranked(np.array(items, np.int64), falling, explanation), fitting
-            allowed = Allowed(query.allowed.excluded[:0], mask)
-            asked = self.widen(replace(asked, allowed=allowed, explain=False))
-            ranked = search(asked)
+    def room(self, limits: Mapping[str, int]) -> Room:
+        """For one list, with nothing taken yet."""
+        return Room(list(map(self._column, limits)), list(limits.values()), self._catalog.size)
 
     def _number_values(self, name: str) -> _Column:
         column = self._catalog.column(name, "max_per")
@@ -133,3 +108,30 @@ class Quotas:
         pairs = pairs.drop_nulls().with_columns(pl.col("value").rank("dense")).cast(pl.Int32)
         items, values = pairs["item"].to_numpy(), pairs["value"].to_numpy()
         return _Column(_Lists.of(items, values, self._catalog.size), _Lists.of(values, items, 1))
+
+
+Take = Callable[[Ranked, int, Room], Ranked]
+"""Takes at most so many of a list's items, which must fit the room."""
+
+
+def take_in_order(ranked: Ranked, most: int, room: Room) -> Ranked:
+    places = room.take(ranked.items, most)
+    return Ranked(ranked.items[places], ranked.scores[places])
+
+
+def fill(query: Query, depth: int, search: Search, room: Room, take: Take) -> Ranked:
+    """k items that fit. It ranks `depth` at first, and more while the quotas leave too few."""
+    asked, wanted, parts = query.searching(depth, query.allowed), query.k, []
+    while True:
+        ranked = search(asked)
+        parts.append(take(ranked, wanted, room))
+        wanted -= len(parts[-1].items)
+        if not wanted or len(ranked.items) < asked.k:
+            break
+        mask = asked.allowed.without(ranked.items).as_mask(len(room.fits)) & room.fits
+        if not mask.any():
+            break
+        asked = replace(asked, k=asked.k * HEADROOM, allowed=Allowed(NO_ITEMS, mask), explain=False)
+    # A beam search may score a later round higher, and replies are best first.
+    falling = np.minimum.accumulate(np.concatenate([part.scores for part in parts]))
+    return Ranked(np.concatenate([part.items for part in parts]), falling)

@@ -1,0 +1,79 @@
+"""A request's `diversity`, by maximal marginal relevance (Carbonell and Goldstein, 1998)."""
+
+from functools import cached_property
+
+import numpy as np
+
+from segue.arrays import Floats, Ints, rows_of
+from segue.bundle.opening import SEMANTIC, Version
+from segue.ranking.steering.quotas import Room
+from segue.scorers import similar
+from segue.search.query import Ranked
+
+TWIN_LOSS = 5
+"""At a diversity of 0.5, what a copy of an item above loses of its log-likelihood."""
+LEAST_RELEVANCE = 0.02
+"""The likelihood's weight at a diversity of 1, where it only breaks ties."""
+SAMPLE_ITEMS = 4_096
+
+
+class ItemVectors:
+    """Unit vectors whose cosine tells how alike two items look to a shopper.
+
+    They are the text's. Items with no text are compared with each other by ISDSRec's vectors, which
+    have learned what is bought together, and tell kinds apart better than the counts of it do.
+    """
+
+    def __init__(self, version: Version) -> None:
+        self._text, self._learned = version.table(SEMANTIC), version.table(similar.TABLE)
+
+    def of(self, items: Ints) -> Floats:
+        """An item that is new to the bundle is like no other."""
+        is_new = items >= len(self._text)
+        rows = np.where(is_new, 0, items)
+        vectors = rows_of(self._text, rows)
+        if (has_no_text := ~vectors.any(axis=1)).any():
+            learned = rows_of(self._learned, rows) - self._centre
+            learned *= (has_no_text / (np.linalg.norm(learned, axis=1) + 1e-6))[:, None]
+            vectors = np.hstack([vectors, learned])
+        vectors[is_new] = 0
+        return vectors
+
+    @cached_property
+    def _centre(self) -> Floats:
+        """ISDSRec's vectors share a direction, which would make all items look alike."""
+        sample = self._learned[:: len(self._learned) // SAMPLE_ITEMS + 1]
+        return np.asarray(sample.mean(axis=0, dtype=np.float32))
+
+
+class Diversifier:
+    """Takes items one by one, each by its log-likelihood less a loss for its highest cosine with
+    an item above it.
+    """
+
+    def __init__(self, vectors: ItemVectors, diversity: float, above: Ints) -> None:
+        self._vectors, self._above = vectors, above
+        self._loss = TWIN_LOSS * diversity / max(1 - diversity, LEAST_RELEVANCE)
+
+    def take(self, ranked: Ranked, most: int, room: Room | None) -> Ranked:
+        items, count = ranked.items, len(self._above)
+        vectors = self._vectors.of(np.concatenate([self._above, items]))
+        above, own = vectors[:count], vectors[count:]
+        likeness = (own @ above.T).max(axis=1, initial=0)
+        logs = ranked.scores.copy()
+        places: list[int] = []
+        scores: list[float] = []
+        for _ in range(min(most, len(items))):
+            if room:
+                logs[~room.fits[items]] = -np.inf
+            values = logs - self._loss * likeness
+            if logs[best := int(values.argmax())] == -np.inf:
+                break
+            places.append(best)
+            scores.append(values[best])
+            logs[best] = -np.inf
+            np.maximum(likeness, own @ own[best], out=likeness)
+            if room:
+                room.take(items[best : best + 1], 1)
+        self._above = np.concatenate([self._above, items[places]])
+        return Ranked(items[places], np.array(scores))
