@@ -36,6 +36,10 @@ def recommend(
     cart: Annotated[
         list[str] | None, typer.Option(metavar="ITEM", help="The basket's items. Repeatable.")
     ] = None,
+    context: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN=VALUE", help="Such as country=DE. Repeatable."),
+    ] = None,
     model: flags.Model = None,
     mode: flags.Mode = None,
     include: flags.Include = None,
@@ -43,6 +47,8 @@ def recommend(
     only_seen: flags.OnlySeen = None,
     filters: flags.Filter = None,
     max_per: flags.MaxPer = None,
+    diversity: flags.Diversity = None,
+    boost: flags.Boost = None,
     slots: flags.SlotsFile = None,
     slot: flags.SlotName = None,
     as_json: Json = False,
@@ -51,8 +57,11 @@ def recommend(
     flags.check_slot_flags(slots, slot)
     moment = None if at is None else flags.read_moment(at)
     from segue.ranking.recommender import Recommender
+    from segue.ranking.slots import Slots
 
-    recommender = Recommender.load(bundle, slots=slots)
+    recommender = Recommender.load(bundle)
+    if slots:
+        recommender.set_slots(Slots.load(slots))
     catalog = recommender.catalog
     events = [_read_event(text, catalog) for text in history or ()]
     if 0 < sum("timestamp" in event for event in events) < len(events):
@@ -63,7 +72,10 @@ def recommend(
             filters,
             max_per,
             include,
+            boost,
             history=events,
+            context=context and dict(map(_read_context, context)),
+            diversity=diversity,
             k=k,
             at=moment,
             cart=cart and [item for text in cart for item in _read_ids(text, catalog)],
@@ -73,7 +85,10 @@ def recommend(
             only_seen=only_seen,
             slot=slot,
         )
-        [answer] = recommender.run([recommender.prepare(request)])
+        job = recommender.prepare(request)
+    [answer] = recommender.run([job])
+    for mistake in job.mistakes:
+        warn(str(mistake))
     if as_json:
         print_json(answer.to_reply())
     else:
@@ -87,6 +102,13 @@ def _is_known(item_id: str, catalog: "Catalog") -> bool:
 def _read_ids(text: str, catalog: "Catalog") -> list[str]:
     """One ID, or several joined by commas."""
     return [text] if _is_known(text, catalog) else [part for part in text.split(",") if part]
+
+
+def _read_context(text: str) -> tuple[str, str]:
+    name, is_pair, value = text.partition("=")
+    if not is_pair:
+        raise InputError(f"--context {text[:80]!r} is not like country=DE.")
+    return name.strip(), value
 
 
 def _read_event(text: str, catalog: "Catalog") -> dict[str, Any]:
@@ -108,7 +130,9 @@ def _print_table(answer: "Recommendation", catalog: "Catalog") -> None:
         warn(f"Not in the catalog, so skipped: {listed(answer.unknown_items)}")
     included = [name for item in answer.items[:1] for name in item.attributes if name != "item_id"]
     columns = list(dict.fromkeys(filter(None, (catalog.title_column, *included))))
-    rows = catalog.attributes(catalog.lookup(item.item_id for item in answer.items), columns)
+    items = catalog.lookup(item.item_id for item in answer.items)
+    known = iter(catalog.attributes(items[items >= 0], columns))
+    rows = [next(known) if item >= 0 else dict.fromkeys(columns) for item in items]
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for heading in ("rank", "item_id", "score", *columns):
         table.add_column(printable(heading, 64), overflow="fold", no_wrap=heading == "item_id")

@@ -42,6 +42,16 @@ MaxPer = Annotated[
     list[str] | None,
     rule(metavar="COLUMN=N", help="At most N items with one value of a column. Repeatable."),
 ]
+Diversity = Annotated[
+    float | None, rule(help="0 to 1: how much an item loses for being like those above it.")
+]
+Boost = Annotated[
+    list[str] | None,
+    rule(
+        metavar="COLUMN",
+        help="Rank by likelihood times this column, or by a boost given as JSON. Repeatable.",
+    ),
+]
 Include = Annotated[
     list[str] | None,
     typer.Option(metavar="COLUMN", help="Item-file columns to give with each item."),
@@ -74,12 +84,17 @@ def build_request(
     filters: list[str] | None,
     max_per: list[str] | None,
     include: list[str] | None,
+    boost: list[str] | None = None,
     **fields: Any,
 ) -> Request:
     """A field whose flag was not given stays unset, so that a slot can fill it."""
     columns = catalog.frame.columns
     fields["filter"] = _read_filters(filters or [], catalog) or None
     fields["max_per"] = _read_quotas(max_per or []) or None
+    fields["boost"] = boost and [
+        _read_json(text, "boost") if text.lstrip().startswith("{") else {"column": text}
+        for text in boost
+    ]
     fields["include"] = include and [
         name.strip()
         for text in include

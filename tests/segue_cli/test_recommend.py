@@ -37,6 +37,11 @@ def recommend(bundle, tmp_path, monkeypatch):
         ("me@example.com tent-plus", {"history": ["me@example.com", "tent-plus"]}),
         ("--cart tent-plus,gone --cart camera-pro", {"cart": ["tent-plus", "gone", "camera-pro"]}),
         ("tent-plus --only-seen", {"history": ["tent-plus"], "only_seen": True}),
+        ("tent-plus --diversity 0.7", {"history": ["tent-plus"], "diversity": 0.7}),
+        (
+            '--context country=DE --boost price --boost {"items":["cups-pro"],"factor":1e6}',
+            {"boost": [{"column": "price"}, {"items": ["cups-pro"], "factor": 1e6}]},
+        ),
         ("--slots slots.toml --slot home", {"slot": "home"}),
         (
             "--slots slots.toml --slot home --k 10 --filter price>50",
@@ -58,11 +63,17 @@ def test_the_table_shows_included_columns_and_warns_of_mixed_times(recommend, re
     assert "Only some items have a time" in result.stderr
 
 
+def test_a_filter_that_matches_nothing_is_named(recommend):
+    assert 'no item matches {"colour":{"in":["rde"]}}' in recommend("--filter colour=rde").stderr
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         ("tent-plus@yesterday", "the time after the @ must be an ISO 8601 time"),
         ("--at 2999-01-01", "--at '2999-01-01' is more than a year in the future"),
+        ("--boost brand", "--boost.0.column: the column 'brand' does not hold numbers"),
+        ("--context DE", "--context 'DE' is not like country=DE"),
         ("--k 0", "--k: .* greater than or equal to 1"),
         ("--slots slots.toml --slot away", "--slot: there is no slot 'away'. There are: home"),
         ("--slots slots.toml", "--slots needs --slot"),

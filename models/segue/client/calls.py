@@ -4,7 +4,7 @@ import random
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import date, datetime
 from decimal import Decimal
 from operator import itemgetter
 from typing import Any, Generic, NamedTuple, NotRequired, Protocol, Self, TypedDict, TypeVar
@@ -20,6 +20,7 @@ from segue.ranking.request import DEFAULT_K
 
 Id = str | int
 Context = Mapping[str, str | int | float | bool | None]
+Time = float | str | date
 Result = TypeVar("Result")
 
 NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
@@ -61,13 +62,20 @@ class Frame(Protocol):
 History = Iterable[Id | Event] | Frame
 
 
-class Boost(TypedDict):
+_Period = TypedDict("_Period", {"from": Time, "until": Time}, total=False)
+
+
+class Boost(_Period, total=False):
+    """A `factor` on the items of `filter` or `items`, or else a `column` and its `power`."""
+
     factor: float
-    filter: NotRequired[Mapping[str, Any]]
-    items: NotRequired[Sequence[Id]]
+    filter: Mapping[str, Any]
+    items: Sequence[Id]
+    column: str
+    power: float
 
 
-class Pin(TypedDict):
+class Pin(_Period):
     item_id: Id
     position: int
 
@@ -77,28 +85,49 @@ class MaxShown(TypedDict):
     days: float
 
 
-class Rules(TypedDict, total=False):
+class _ListFields(TypedDict, total=False):
     exclude: Sequence[Id]
     candidates: Sequence[Id]
+    candidate_weight: float
     filter: Mapping[str, Any]
     max_per: Mapping[str, int]
+    diversity: float
     include: Sequence[str]
     boost: Sequence[Boost]
     pin: Sequence[Pin]
+    cursor: str | bool
     slot: str
+    explain: bool
 
 
-class Options(Rules, total=False):
-    user_id: Id
-    at: float | str | datetime
-    cart: Sequence[Id]
-    context: Context
+class _NextFields(TypedDict, total=False):
     model: str
     mode: str
     exclude_seen: bool | Sequence[str]
     only_seen: bool | Sequence[str]
     max_shown: MaxShown
-    explain: bool
+
+
+class UserOptions(TypedDict, total=False):
+    user_id: Id
+    at: Time
+    cart: Sequence[Id]
+    context: Context
+
+
+class Options(UserOptions, _ListFields, _NextFields):
+    pass
+
+
+class SimilarOptions(UserOptions, _ListFields, total=False):
+    history: History
+
+
+class Row(_ListFields, _NextFields, total=False):
+    """One list of a page. With `item_id`, it has the items similar to that one."""
+
+    k: int
+    item_id: Id
 
 
 @dataclass(slots=True, kw_only=True)
@@ -212,8 +241,13 @@ def recommend_batch(requests: Iterable[Mapping[str, Any]]) -> Call[list[Reply | 
     return Call("POST", "recommend/batch", read, {"requests": list(map(_request, requests))})
 
 
-def similar(item_id: Id, k: int, rules: Rules) -> Call[Reply]:
-    return Call("POST", "similar", _reply, _request({"item_id": item_id, "k": k, **rules}))
+def recommend_page(rows: Iterable[Row], history: History, user: UserOptions) -> Call[list[Reply]]:
+    body = _request({"rows": rows, "history": history, **user})
+    return Call("POST", "recommend/page", lambda reply: list(map(_reply, reply["rows"])), body)
+
+
+def similar(item_id: Id, k: int, options: SimilarOptions) -> Call[Reply]:
+    return Call("POST", "similar", _reply, _request({"item_id": item_id, "k": k, **options}))
 
 
 def history(user_id: Id) -> Call[list[Event]]:
@@ -286,7 +320,7 @@ def _reply(reply: dict[str, Any]) -> Reply:
     items = [ScoredItem(item.pop("item_id"), item.pop("score"), item) for item in reply["items"]]
     # Only the fields known here, so that a newer service can add others.
     known = {name: reply[name] for name in Reply.__dataclass_fields__ if name in reply}
-    known["items"] = items
+    known |= {"items": items, "is_paged": "cursor" in reply}
     return Reply(**known)
 
 

@@ -20,11 +20,13 @@ from segue.client.calls import (
     Options,
     Reply,
     Result,
-    Rules,
+    Row,
     ServiceError,
+    SimilarOptions,
     Stored,
     Upload,
     UserEvent,
+    UserOptions,
 )
 from segue.errors import RequestError
 from segue.ranking.request import DEFAULT_K
@@ -56,9 +58,15 @@ class Client:
         """An answer for each request, in order. One that fails has its error in its place."""
         return self._send(calls.recommend_batch(requests))
 
-    def similar(self, item_id: Id, k: int = DEFAULT_K, **rules: Unpack[Rules]) -> Reply:
-        """The items nearest to one item."""
-        return self._send(calls.similar(item_id, k, rules))
+    def recommend_page(
+        self, rows: Iterable[Row], history: History = (), **user: Unpack[UserOptions]
+    ) -> list[Reply]:
+        """A list for each row, all for one user, with no item twice."""
+        return self._send(calls.recommend_page(rows, history, user))
+
+    def similar(self, item_id: Id, k: int = DEFAULT_K, **options: Unpack[SimilarOptions]) -> Reply:
+        """The items nearest to one item. With a user, they lean to that user's taste."""
+        return self._send(calls.similar(item_id, k, options))
 
     def send_events(self, events: Iterable[UserEvent]) -> Stored:
         """Store any number of events. Each gets an `event_id` if need be, so retries are safe."""
@@ -148,9 +156,17 @@ class AsyncClient:
         """An answer for each request, in order. One that fails has its error in its place."""
         return await self._send(calls.recommend_batch(requests))
 
-    async def similar(self, item_id: Id, k: int = DEFAULT_K, **rules: Unpack[Rules]) -> Reply:
-        """The items nearest to one item."""
-        return await self._send(calls.similar(item_id, k, rules))
+    async def recommend_page(
+        self, rows: Iterable[Row], history: History = (), **user: Unpack[UserOptions]
+    ) -> list[Reply]:
+        """A list for each row, all for one user, with no item twice."""
+        return await self._send(calls.recommend_page(rows, history, user))
+
+    async def similar(
+        self, item_id: Id, k: int = DEFAULT_K, **options: Unpack[SimilarOptions]
+    ) -> Reply:
+        """The items nearest to one item. With a user, they lean to that user's taste."""
+        return await self._send(calls.similar(item_id, k, options))
 
     async def send_events(self, events: Iterable[UserEvent]) -> Stored:
         """Store any number of events. Each gets an `event_id` if need be, so retries are safe."""

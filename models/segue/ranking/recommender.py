@@ -27,7 +27,14 @@ from segue.ranking.model_choice import POPULAR, LoadedModels, ModelKey
 from segue.ranking.planning import Plan
 from segue.ranking.promotions import MAX_ITEMS
 from segue.ranking.recommendation import Recommendation, ScoredItem
-from segue.ranking.request import DEFAULT_K, ListRequest, PageRequest, Request, SimilarRequest
+from segue.ranking.request import (
+    DEFAULT_K,
+    ListRequest,
+    PageRequest,
+    Request,
+    SimilarRequest,
+    naming_row,
+)
 from segue.ranking.resolve import Resolver
 from segue.ranking.rows import prefetch
 from segue.ranking.slots import Slots
@@ -123,10 +130,8 @@ class Recommender:
         """`prepare` for each row, with the user's fields read once."""
         user, rows = self.resolver.users.read(page, self.catalog), list[Job]()
         for request in page.requests():
-            try:
+            with naming_row(len(rows)):
                 rows.append(self.prepare(request, user_id, user))
-            except RequestError as error:
-                raise RequestError(f"rows.{len(rows)}.{error}") from None
             if sum(job.query.k for job in rows) > MAX_ITEMS:
                 raise RequestError(f"rows: their k add up to over {MAX_ITEMS:,} items.")
         return rows

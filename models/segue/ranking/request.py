@@ -1,5 +1,7 @@
 """What a caller may ask for. Python, the command line and HTTP share these checks."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Literal, Self
 
 from pydantic import (
@@ -12,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from segue.errors import RequestError
 from segue.ranking.conditions import MAX_ID_LIST, Bound, Filter
 from segue.ranking.entries import Context, Entries, EventType, Id, Text, Timestamp
 from segue.ranking.promotions import MAX_BOOSTS, MAX_COLUMNS, Boost, Pins
@@ -172,6 +175,15 @@ class PageRequest(UserFields):
             own = {name: given[name] for name in given.keys() & vars(blank)}
             requests.append(blank.model_copy(update=own))
         return requests
+
+
+@contextmanager
+def naming_row(number: int) -> Iterator[None]:
+    """Reword a fault in a request's field, such as `filter: ...`, to name its row of the page."""
+    try:
+        yield
+    except RequestError as error:
+        raise RequestError(f"rows.{number}.{error}") from None
 
 
 _BLANK_REQUEST: ListRequest = Request()
