@@ -48,7 +48,7 @@ def demo(
     serve: Annotated[bool, typer.Option(help="Serve the bundle once it is trained.")] = True,
     shoppers: Annotated[
         int,
-        typer.Option(min=0, help="Simulate this many shoppers in an experiment, such as 1000."),
+        typer.Option(min=0, help="Simulate this many shoppers, such as 1000, and then a trend."),
     ] = 0,
     url: Annotated[
         str | None,
@@ -64,7 +64,8 @@ def demo(
     if url and not shoppers:
         raise InputError("--url is where shoppers are sent. Add --shoppers 1000.")
     if url:
-        return _send_shoppers(url, shoppers)
+        _send_shoppers(url, shoppers)
+        return _start_trend(url, shoppers)
     if shoppers and not serve:
         raise InputError("--shoppers needs a service to shop at. Drop --no-serve, or give --url.")
     with tempfile.TemporaryDirectory(prefix="segue-demo-") as scratch:
@@ -113,9 +114,27 @@ def _run_experiment(url: str, shoppers: int, bundle: Path) -> None:
         time.sleep(5 * FLUSH_SECONDS)  # The last lists are still on their way to the journal.
         journal.export(bundle=bundle, out=str(folder), state_dir=str(bundle / "state"))
         journal.results(folder, report=report)
+        stderr.print(f"Open {report.resolve().as_uri()} for the report.")
+        _start_trend(url, shoppers)
     except SegueError as error:
-        return warn(f"The simulation stopped: {error}")
-    return stderr.print(f"Open {report.resolve().as_uri()} for the report.")
+        warn(f"The simulation stopped: {error}")
+
+
+def _start_trend(url: str, shoppers: int) -> None:
+    from segue.client import Client
+    from segue_cli.shoppers import least_trending, start_trend
+
+    with Client(url, timeout=30) as client:
+        item_id, before = least_trending(client), None
+        stderr.print(
+            f"Shoppers are now discovering {item_id}, which hardly anyone took. To watch it climb "
+            f"with no retraining, choose the model `trending` at {url}, or repeat:\n"
+            f"""  curl {url}/recommend --json '{{"model": "trending"}}'"""
+        )
+        for place in start_trend(client, item_id):
+            if place != before:
+                stderr.print(f"{item_id} is number {(before := place)} in `trending`.")
+            time.sleep(min(shoppers / 500, 2))  # A larger demo is one that someone is watching.
 
 
 def _send_shoppers(url: str, shoppers: int) -> None:

@@ -88,16 +88,21 @@ def score(
         raise InputError("--ray-address needs --engine ray.")
     flags.check_slot_flags(slots, slot)
     moment = None if at is None or at.lower() == "none" else flags.read_moment(at)
+    import numpy as np
+    import polars as pl
+
     from segue.data.visits import log_end
+    from segue.live.edits import ItemEdits
     from segue.ranking.recommender import Recommender
+    from segue.ranking.slots import Slots
     from segue.readers.events import read_log
     from segue.readers.s3 import staged_output
     from segue_service.batch.actors import rank_on_ray
     from segue_service.batch.job import Engine, score_users
     from segue_service.batch.output import open_output
-    from segue_service.batch.task import Task
+    from segue_service.batch.task import Changes, Task
     from segue_service.batch.threads import rank_on_threads
-    from segue_service.batch.users import Users
+    from segue_service.batch.users import Users, uncounted_events
     from segue_service.process.cores import usable_cores
 
     with staged_output(out) as path, open_output(path, escape_formulas) as output:
@@ -106,10 +111,13 @@ def score(
                 raise InputError(f"--out {out} is {name} itself. Give another file.")
         # With Ray only the actors need the device, and this machine may have none.
         here = (device, runtime) if engine == "local" else ("cpu", "onnx")
-        recommender = Recommender.load(
-            bundle, device=here[0], runtime=here[1], threads=1, slots=slots
-        )
-        catalog, manifest = recommender.catalog, recommender.manifest
+        recommender = Recommender.load(bundle, device=here[0], runtime=here[1], threads=1)
+        catalog, manifest, client = recommender.catalog, recommender.manifest, store.client(bundle)
+        unavailable, edits = client.unavailable_items(), client.item_edits()
+        if edits:  # The flags and the slots may name a column that only edits have.
+            recommender.live.edit(ItemEdits(edits.kinds))
+        if slots is not None:
+            recommender.set_slots(Slots.load(slots))
         with flags.naming_flags():
             seen = {"exclude_seen": exclude_seen, "only_seen": only_seen}
             request = flags.build_request(
@@ -117,9 +125,6 @@ def score(
             )
             arms = _arms(recommender, slot)
             item_columns = _item_columns(recommender, request, arms)
-        client = store.client(bundle)
-        unavailable = client.unavailable_items()
-        recommender.set_unavailable(unavailable)
 
         events = read_log(log, reading.over(ReadOptions.model_validate(manifest.reading)))
         print_short_report(events, None)
@@ -128,11 +133,13 @@ def score(
         in_carts = None
         if carts is not None:
             in_carts = skip_erased(_read_carts(carts, reading.encoding), store, bundle)
-        events = skip_erased(events.without_guests(), store, bundle)
-        users = Users(events, in_carts, catalog, arms, client)
+        events = skip_erased(events, store, bundle)
+        changes = Changes(unavailable, edits, uncounted_events(events, manifest, moment))
+        changes.apply(recommender)
+        users = Users(events.without_guests(), in_carts, catalog, arms, client, moment)
 
         request = request.model_copy(update={"at": moment})
-        task = Task(bundle.resolve(), manifest.version, request, arms, unavailable, device, runtime)
+        task = Task(bundle.resolve(), manifest.version, request, arms, changes, device, runtime)
         run: Engine = (
             partial(rank_on_threads, task, recommender, workers=workers or usable_cores())
             if engine == "local"
@@ -141,7 +148,9 @@ def score(
         with showing_stages() as stages:
             progress = partial(stages.progress, "Scoring")
             counts, by_model = score_users(users, run, output, batch_size, progress)
-        output.publish(users.columns(), catalog.frame[item_columns])
+        every_item = np.arange(len(catalog.ids))
+        items = pl.DataFrame([catalog.values(name, every_item) for name in item_columns])
+        output.publish(users.columns(), items)
 
     seconds = time.monotonic() - began
     _warn_of(counts)

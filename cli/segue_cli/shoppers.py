@@ -1,7 +1,9 @@
 """Simulated shoppers, who are shown a slot's lists and send events back."""
 
+import math
 import tempfile
 import time
+import uuid
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +13,8 @@ import polars as pl
 
 from segue.client import Client, ServiceError
 from segue.client.calls import UserEvent
+from segue.ranking.request import MAX_K
+from segue_service.http.history_schemas import MAX_EVENTS
 from segue_service.journal.results import SIMULATED
 from segue_training.data.demo_shop import write_shop
 
@@ -19,6 +23,7 @@ BUYS_IF_SHOWN, BUYS_UNAIDED = 0.8, 0.4
 IDLE_CLICKS = 0.05
 """The chance of a click on an item that the shopper doesn't want."""
 VISITS = 6
+TREND_WAVES = 20
 
 
 def simulate(client: Client, slot: str, shoppers: int, seed: int | None = None) -> Iterator[int]:
@@ -39,6 +44,23 @@ def simulate(client: Client, slot: str, shoppers: int, seed: int | None = None) 
         for wanted in wishes[number % len(wishes)][:VISITS]:
             _visit(client, slot, user_id, wanted, prices[wanted], rng)
         yield number + 1
+
+
+def least_trending(client: Client) -> str:
+    return client.recommend(model="trending", k=MAX_K).items[-1].item_id
+
+
+def start_trend(client: Client, item_id: str) -> Iterator[int]:
+    """Send waves of new shoppers to one item, enough to top the list. Yields its place in it."""
+    leader = client.recommend(model="trending").items[0].score
+    shoppers = min(math.ceil(2 * leader / TREND_WAVES), MAX_EVENTS)
+    for _ in range(TREND_WAVES):
+        users = (f"{SIMULATED}{uuid.uuid4().hex}" for _ in range(shoppers))
+        client.send_events(
+            [{"user_id": own, "item_id": item_id, "event_type": "view"} for own in users]
+        )
+        trending = [item.item_id for item in client.recommend(model="trending", k=MAX_K).items]
+        yield [*trending, item_id].index(item_id) + 1
 
 
 def wait_for(client: Client, seconds: float = 300) -> None:

@@ -26,6 +26,22 @@ groups:
         annotations:
           summary: The history store does not answer.
 
+      - alert: SegueFeedLag
+        expr: segue_feed_lag_seconds > 10 and segue_store_up == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A worker is over 10 s behind the store's events and edits.
+
+      - alert: SegueManyNewItems
+        expr: |
+          sum(rate(segue_answered_new_items_total[30m]))
+            / sum(rate(segue_answered_items_total[30m])) > 0.8
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: Over 80% of the items in answers are new to the bundle.
+
       - alert: SegueJournalDrops
         expr: sum(rate(segue_impressions_dropped_total[5m])) > 0
         for: 10m

@@ -36,7 +36,7 @@ class AccessOptions(BaseModel):
         description="Require this key, or a token signed with it. Repeat to rotate keys.",
     )
     admin_key: tuple[SecretStr, ...] = Field(
-        default=(), description="A key that may also read and erase histories and set availability."
+        default=(), description="A key that may also read and erase histories, and change items."
     )
     no_auth: bool = Field(default=False, description="Listen beyond localhost with no key.")
     cors_origin: tuple[str, ...] = Field(
@@ -72,6 +72,9 @@ class ServerOptions(BaseModel):
     )
     drain_seconds: int = Field(
         default=0, ge=0, le=3_600, description="Go on taking requests this long after SIGTERM."
+    )
+    no_live: bool = Field(
+        default=False, description="Count no live events, so a request always gives the same list."
     )
     no_playground: bool = Field(default=False, description="Serve no playground at /.")
     no_access_log: bool = Field(default=False, description="Write no log line for each request.")

@@ -128,3 +128,26 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: A changed slots file was refused, and the old slots are still serving.
+
+  - name: a worker that falls behind, and answers that the bundle has ever less part in
+    interval: 1m
+    input_series:
+      - {series: 'segue_feed_lag_seconds{instance="slow"}', values: 0x5 30x200}
+      - {series: 'segue_store_up{instance="slow"}', values: 1x200}
+      - {series: 'segue_feed_lag_seconds{instance="cut-off"}', values: 30x200}
+      - {series: 'segue_store_up{instance="cut-off"}', values: 0x200}
+      - {series: segue_answered_items_total, values: 0+100x200}
+      - {series: segue_answered_new_items_total, values: 0+50x100 5090+90x100}
+    alert_rule_test:
+      - {alertname: SegueFeedLag, eval_time: 8m}
+      - {alertname: SegueManyNewItems, eval_time: 100m}
+      - alertname: SegueFeedLag
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: slow}
+            exp_annotations: {summary: A worker is over 10 s behind the store's events and edits.}
+      - alertname: SegueManyNewItems
+        eval_time: 200m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: Over 80% of the items in answers are new to the bundle.}

@@ -12,7 +12,7 @@ import yaml
 from programs import program
 from segue.client import Client
 from segue_cli.demo import SLOT, SLOTS
-from segue_cli.shoppers import simulate
+from segue_cli.shoppers import least_trending, simulate, start_trend
 from servers import eventually, free_port, serving
 
 
@@ -77,6 +77,13 @@ def test_every_dashboard_query_and_alert_finds_data(root, server, query, alerts)
     assert selectors
     empty = [e for e in expressions + selectors if not query(e.replace("$__rate_interval", "5m"))]
     assert empty == []
+
+
+def test_the_demos_trend_climbs_to_the_top(server):
+    with Client(server.url, timeout=60) as client:
+        places = list(start_trend(client, least_trending(client)))
+    assert places == sorted(places, reverse=True)
+    assert places[0] > places[-1] == 1
 
 
 def test_alerts_fire_when_they_should_and_not_before(run):

@@ -1,6 +1,7 @@
 """Events for live counts, by way of the feed's own lines."""
 
 import time
+from bisect import insort
 from collections import defaultdict
 from itertools import count
 
@@ -17,7 +18,7 @@ class Feed:
         for user, item, at, *context in events:
             history = self._histories[user]
             lines += feed_lines(history, [Taken(at, item, None, *context)], time.time())
-            history.append((at, item))
+            insort(history, (at, item), key=lambda event: event[0])
         return Records.parse(b"\n".join(lines), self.live.columns)
 
     def send(self, events):

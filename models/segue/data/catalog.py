@@ -45,24 +45,34 @@ class Catalog:
         items = self.lookup(item_ids)
         return items[items >= 0]
 
+    @property
+    def columns(self) -> list[str]:
+        return self.frame.columns
+
     def column(self, name: str, field: str) -> pl.Series:
         """The item-file column that a request's `field` names."""
-        if name not in self.frame.columns:
-            raise RequestError(
-                f"{field}: the item file has no column {name!r}. "
-                f"It has: {', '.join(self.frame.columns)}."
-            )
+        if name not in self.columns:
+            raise self.no_such_column(name, field)
         return self.frame[name]
+
+    def no_such_column(self, name: str, field: str) -> RequestError:
+        return RequestError(
+            f"{field}: the item file has no column {name!r}. It has: {', '.join(self.columns)}."
+        )
+
+    def values(self, name: str, items: Ints) -> pl.Series:
+        return self.frame[name].gather(items)
 
     def attributes(self, items: Ints, columns: Iterable[str]) -> list[dict[str, Any]]:
         """These items' values, as JSON can hold them."""
-        values = {name: dates_as_text(self.frame[name].gather(items)).to_list() for name in columns}
+        values = {name: dates_as_text(self.values(name, items)).to_list() for name in columns}
         return [{name: values[name][row] for name in values} for row in range(len(items))]
 
     def search(self, text: str, limit: int, preference: Floats) -> Ints:
         """The items whose title or ID has every word of `text`, highest `preference` first."""
-        found: Array = np.arange(len(self))
-        haystack = self._searchable
+        haystack = self.searchable()
+        found: Array = (haystack != "").arg_true().to_numpy().astype(np.int64)
+        haystack = haystack.gather(found) if len(found) < len(haystack) else haystack
         for word in dict.fromkeys(text.lower().split()):
             matches = haystack.str.contains(word, literal=True)
             found, haystack = found[matches.to_numpy()], haystack.filter(matches)
@@ -73,11 +83,19 @@ class Catalog:
             found, order = found[best], order[best]
         return found[order.argsort(kind="stable")]
 
+    def searchable(self) -> pl.Series:
+        """Each item's `search_text`."""
+        return self._searchable
+
     @cached_property
     def _searchable(self) -> pl.Series:
-        columns = filter(None, (self.title_column, "item_id"))
-        text = pl.concat_str(columns, separator=" ", ignore_nulls=True).str.to_lowercase()
-        return self.frame.select(text).to_series()
+        return search_text(self.frame.select(filter(None, (self.title_column, "item_id"))))
+
+
+def search_text(frame: pl.DataFrame) -> pl.Series:
+    """Each row's cells in lower case, as one text."""
+    text = pl.concat_str(pl.all(), separator=" ", ignore_nulls=True).str.to_lowercase()
+    return frame.select(text).to_series()
 
 
 def dates_as_text(column: pl.Series) -> pl.Series:

@@ -4,6 +4,7 @@ Training, evaluation, `refresh --log`, `score` and the service all add to them w
 """
 
 import io
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Self
 
@@ -17,6 +18,7 @@ from segue.data.catalog import as_read
 from segue.kernels import fold as kernel
 from segue.kernels.fold import ALL, CLOCK, FIXED_GROUPS, LIVE_EVENTS, SPANS, Tables
 from segue.live.catalog import FEWEST_USERS, LiveCatalog
+from segue.live.edits import ItemEdits
 from segue.live.names import Names
 from segue.live.records import Records, value_name
 
@@ -30,6 +32,9 @@ PAIR_ROWS, PAIR_SLOTS = 32_768, 64
 """How many items have their neighbours counted, and how many neighbours each has."""
 TRUSTED_EVENTS = 50
 """From this many events since training, the live counts have their whole say."""
+LONGEST_ID_BYTES = 600
+"""The most memory that a new item's ID may take. 256 characters fit, unless one is as rare as an
+emoji."""
 FADED = 0.02
 """A count under this is not stored."""
 
@@ -62,6 +67,7 @@ class LiveCounts:
 
     def clear(self) -> None:
         size, groups = self.catalog.size, len(FIXED_GROUPS) + VALUES * bool(self.columns)
+        self.catalog.users = np.zeros(size, np.int32)
         self.tables = Tables(
             half_lives=self.half_lives,
             units=np.ones(SPANS),
@@ -69,7 +75,7 @@ class LiveCounts:
             state=np.array([-np.inf, 0, 0, 0]),
             witnesses=np.zeros(kernel.WITNESSES, np.int64),
             taken=np.zeros((size, SPANS), np.float32),
-            users=np.zeros(size, np.int32),
+            users=self.catalog.users,
             first_met=np.zeros(size),
             totals=np.zeros((groups, SPANS)),
             group_keys=np.zeros((groups, GROUP_SLOTS), np.int32),
@@ -81,7 +87,7 @@ class LiveCounts:
         )
         self.trained_shares = np.zeros(size, np.float32)
         """[items]: each one's share of the longest count when the models were trained."""
-        self.catalog.offered[len(self.catalog) :] = False
+        self._review_new_items()
         self._values = Names({}, [""] * len(FIXED_GROUPS), VALUES)
         self._orders: dict[tuple[int, int], Ints] = {}
 
@@ -132,40 +138,48 @@ class LiveCounts:
         return order
 
     def withhold(self, item_ids: pl.Series) -> None:
-        self.catalog.withhold(item_ids, self.tables.users)
+        self.catalog.withhold(item_ids)
         self._orders = {}
+
+    def edit(self, edits: ItemEdits, are_all: bool = False) -> None:
+        self.catalog.edit(edits, are_all)
+        if are_all or edits.added:
+            self._orders = {}
 
     def fold(self, records: Records) -> None:
         """Count these events, in this order."""
         start = 0
         while start < len(records):
             part = records[start : start + self.catalog.new.most_at_once]
-            # Only so many values can be new at once.
-            part = part[: max(_fitting(part.contexts, self._values.most_at_once), 1)]
+            if len(part.values) > self._values.most_at_once:  # Only so many can be new at once.
+                part = part[: max(_fitting(part.contexts, self._values.most_at_once), 1)]
+            start += len(part)
             items = self._items(part)
+            if not (is_named := items[:, 0] >= 0).all():
+                part, items = part[is_named], items[is_named]
             groups = self._groups(part)
             in_visit, since = np.ascontiguousarray(part.in_visit), np.ascontiguousarray(part.since)
             kernel.fold(
                 self.tables, items, groups, np.ascontiguousarray(part.times), in_visit, since
             )
-            self.catalog.offer(items[:, 0], self.tables.users)
+            self.catalog.review(items[~self.catalog.offered[items[:, 0]], 0])
             self._orders = {}
-            start += len(part)
 
     def _items(self, records: Records) -> Ints:
         """The records' items by the catalog's indices. New items get theirs here."""
-        catalog, (codes, places) = self.catalog, _distinct(records.items)
-        ids = [records.ids[code] for code in codes.tolist()]
-        items = catalog.lookup(ids)
-        taken = np.unique(places[:, 0])
+        catalog, (codes, places) = self.catalog, _distinct(records.items, len(records.ids))
+        ids = list(map(records.ids.__getitem__, codes.tolist()))
+        items, taken = catalog.lookup(ids), places[:, 0]
         if (items[taken] < 0).any():
-            wanted = [as_read(ids[at]) for at in taken.tolist()]
+            new = taken[(items[taken] < 0) | (items[taken] >= len(catalog))]
+            named = (as_read(ids[at]) for at in new.tolist())
+            wanted = [id_ for id_ in named if sys.getsizeof(id_) <= LONGEST_ID_BYTES]
             self._forget_items(catalog.new.admit(wanted, self._item_strengths))
             items = catalog.lookup(ids)
         return np.append(items, -1)[places]
 
     def _groups(self, records: Records) -> Ints:
-        codes, places = _distinct(records.contexts)
+        codes, places = _distinct(records.contexts, len(records.values))
         names = [records.values[code] for code in codes.tolist()]
         gone = self._values.admit(names, lambda: self.tables.totals[:, LONGEST])
         for table in (self.tables.totals, self.tables.group_keys, self.tables.group_counts):
@@ -181,11 +195,11 @@ class LiveCounts:
         if not len(items):
             return
         tables, is_gone = self.tables, np.append(False, self.catalog.mask_of(items))
-        self.catalog.offered[items] = False
         rows = tables.pair_rows[items]
         rows = rows[rows > 0] - 1
         tables.pair_owners[rows] = tables.pair_keys[rows] = tables.pair_counts[rows] = 0
         tables.taken[items] = tables.users[items] = tables.pair_rows[items] = 0
+        self.catalog.review(items)
         for keys, counts in self._slot_tables().values():
             slots = is_gone[keys].nonzero()
             keys[slots] = counts[slots] = 0
@@ -242,12 +256,15 @@ class LiveCounts:
             keys.ravel()[slots] = saved[f"{name}_keys"]
             counts.reshape(keys.size, -1)[slots] = saved[f"{name}_counts"]
         self._values.restore(orjson.loads(saved["values"].tobytes()))
-        self.catalog.offer(np.arange(len(self.catalog), len(self.catalog.ids)), tables.users)
+        self._review_new_items()
 
     def to_file(self) -> bytes:
         buffer = io.BytesIO()
         np.savez(buffer, allow_pickle=False, **self.saved())
         return buffer.getvalue()
+
+    def _review_new_items(self) -> None:
+        self.catalog.review(np.arange(len(self.catalog), len(self.catalog.ids)))
 
     def _slot_tables(self) -> dict[str, tuple[Ints, Floats]]:
         tables = self.tables
@@ -260,10 +277,17 @@ class LiveCounts:
 _BY_ITEM = "users", "first_met", "pair_rows"
 
 
-def _distinct(codes: Ints) -> tuple[Ints, Ints]:
-    """The distinct codes but -1, and each code's place among them, which for -1 is -1."""
-    distinct = np.unique(codes[codes >= 0])
-    return distinct, np.where(codes >= 0, distinct.searchsorted(codes), -1)
+def _distinct(codes: Ints, size: int) -> tuple[Ints, Ints]:
+    """The distinct codes but -1, and each code's place among them, which for -1 is -1.
+
+    Codes are under `size`.
+    """
+    if size > codes.size:
+        distinct = np.unique(codes[codes >= 0])
+        return distinct, np.where(codes >= 0, distinct.searchsorted(codes), -1)
+    is_used = np.zeros(size + 1, np.bool_)
+    is_used[codes] = True
+    return is_used[:-1].nonzero()[0], np.append(is_used[:-1].cumsum() - 1, -1)[codes]
 
 
 def _fitting(codes: Ints, most: int) -> int:

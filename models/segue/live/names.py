@@ -9,7 +9,7 @@ from segue.arrays import Floats, Ints
 
 
 class Names:
-    """Numbers up to `room` names, from `first` on.
+    """Numbers up to `room` names from `first` on, and as many more as are `kept`.
 
     A quarter of the numbers are kept free, and one that is given up is the last of those to be
     used again. That leaves a request which holds it the time to be answered.
@@ -21,6 +21,8 @@ class Names:
         self.first, self.room = len(names), room
         self.changes = 0
         """Rises whenever a name gets a number."""
+        self.kept: set[int] = set()
+        """The numbers that are never given up."""
         self._freed: deque[int] = deque()
 
     @property
@@ -42,22 +44,34 @@ class Names:
         """
         missing = [name for name in dict.fromkeys(names) if name not in self.index]
         weakest: Ints = np.zeros(0, np.int64)
-        if self.count + len(missing) > self.room - self.most_at_once:
-            spared = [*self._freed, *self.lookup(names)]
+        if self.count - len(self.kept) + len(missing) > self.room - self.most_at_once:
+            spared = [*self._freed, *self.kept, *self.lookup(names)]
             used = np.setdiff1d(np.arange(self.first, len(self.names)), spared)
             weakest = used[strengths()[used].argsort(kind="stable")[: self.most_at_once]]
-        self.changes += len(missing)
-        for name in missing:
-            if len(self.names) < self.first + self.room:
+        self._number(missing, self.room + len(self.kept))
+        for number in weakest.tolist():
+            del self.index[self.names[number]]
+            self._freed.append(number)
+        return weakest
+
+    def keep(self, names: Sequence[str]) -> Ints:
+        """Number these distinct names for good. Returns their numbers."""
+        missing = [name for name in names if name not in self.index]
+        self._number(missing, self.room + len(self.kept) + len(names))
+        numbers = self.lookup(names)
+        self.kept.update(numbers.tolist())
+        return numbers
+
+    def _number(self, names: Sequence[str], most: int) -> None:
+        """Use fresh numbers until there are `most`, and then those that were given up."""
+        self.changes += len(names)
+        for name in names:
+            if len(self.names) < self.first + most or not self._freed:
                 self.names.append(name)
                 self.index[name] = len(self.names) - 1
             else:
                 self.names[number := self._freed.popleft()] = name
                 self.index[name] = number
-        for number in weakest.tolist():
-            del self.index[self.names[number]]
-            self._freed.append(number)
-        return weakest
 
     def restore(self, index: Mapping[str, int]) -> None:
         """Take over another's `index`, where this one has no names yet."""

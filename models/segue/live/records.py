@@ -5,8 +5,12 @@ feed when an event arrives, and `Records.of_log` gives the same records for a wh
 """
 
 import math
+from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from itertools import chain, count
+from operator import itemgetter
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -15,6 +19,7 @@ import polars as pl
 
 from segue.arrays import Array, Bools, Floats, Ints, owners
 from segue.data.event_log import EventLog
+from segue.data.event_types import EventMeanings, Meaning
 from segue.data.visits import DAY, is_new_visit, visit_starts
 
 BEFORE = 5
@@ -35,16 +40,23 @@ class Taken(NamedTuple):
 def feed_lines(
     history: Sequence[tuple[float, str]], added: Sequence[Taken], now: float
 ) -> list[bytes]:
-    """The feed's lines for events that join a history, which has each older one's time and item.
+    """The feed's lines for events that join a history, which is of times and items, oldest first.
 
     An item that the user has already taken in this visit, or takes later, gets no line.
     """
-    events = sorted([*history, *added], key=lambda event: event[0])
-    latest = {item_id: time for time, item_id in history}
+    # Only the history's end is walked. Of the rest, only the added items' last events matter.
+    earliest, wanted = min(own.time for own in added), {own.item_id for own in added}
+    start = max(bisect_right(history, earliest, key=itemgetter(0)) - BEFORE, 0)
+    events = [*history[:start], *sorted([*history[start:], *added], key=itemgetter(0))]
+    last_taken = {item: at for at, (_, item) in enumerate(history[:start]) if item in wanted}
+    visit_start, oldest = start, min(last_taken.values(), default=start)
+    while visit_start > oldest and not is_new_visit(
+        events[visit_start - 1][0], events[visit_start][0], by_day=False
+    ):
+        visit_start -= 1
+    latest = {item_id: time for time, item_id in history[start:]}
     lines: list[bytes] = []
-    last_taken: dict[str, int] = {}
-    visit_start = 0
-    for at, event in enumerate(events):
+    for at, event in enumerate(events[start:], start):
         time, item_id = event[:2]
         if at and is_new_visit(events[at - 1][0], time, by_day=False):
             visit_start = at
@@ -91,23 +103,39 @@ class Records:
         return replace(self, **{f.name: getattr(self, f.name)[rows] for f in fields(self)[2:]})
 
     @classmethod
-    def parse(cls, lines: bytes, columns: Sequence[str]) -> Self:
-        """From the feed's lines. `columns` are the context's that count."""
-        schema = {"item": pl.String, "before": pl.List(pl.String), "in_visit": pl.Int64}
-        schema |= {"time": pl.Float64, "since": pl.Float64}
-        if columns:
-            schema["context"] = pl.Struct(dict.fromkeys(columns, pl.String))
-        frame = pl.read_ndjson(lines, schema=pl.Schema(schema))
-        before = [frame["before"].list.get(back, null_on_oob=True) for back in range(BEFORE)]
-        ids, items = _numbered(pl.concat([frame["item"], *before]))
-        context = frame["context"].struct.unnest() if columns else None
+    def parse(
+        cls, lines: bytes, columns: Sequence[str], meanings: EventMeanings | None = None
+    ) -> Self:
+        """From the feed's lines. `columns` are the context's that count.
+
+        With `meanings`, only the events that they take for interest are kept.
+        """
+        rows = orjson.loads(b"[%b]" % lines.strip().replace(b"\n", b","))
+        types = {row.get("type") for row in rows}
+        if meanings and (other := {own for own in types if meanings.of(own) != Meaning.INTEREST}):
+            rows = [row for row in rows if row.get("type") not in other]
+        codes: dict[str, int] = defaultdict(count().__next__)
+        before = [row["before"] for row in rows]
+        items = np.full((len(rows), 1 + BEFORE), -1, np.int32)
+        items[:, 0] = [codes[row["item"]] for row in rows]
+        is_given = np.arange(BEFORE) < np.fromiter(map(len, before), np.int64)[:, None]
+        items[:, 1:][is_given] = np.fromiter(map(codes.__getitem__, chain(*before)), np.int32)
+
+        values: list[str] = []
+        contexts = np.empty((len(rows), len(columns)), np.int32)
+        given = [row.get("context", {}) for row in rows] if columns else []
+        for column, name in enumerate(columns):
+            own: dict[str | None, int] = defaultdict(count(len(values)).__next__, {None: -1})
+            contexts[:, column] = [own[context.get(name)] for context in given]
+            values += [value_name(name, value) for value in own if value is not None]
         return cls(
-            ids,
-            *_contexts(context, columns, len(frame)),
-            items.reshape(1 + BEFORE, -1).T,
-            frame["time"].to_numpy(),
-            frame["in_visit"].to_numpy(),
-            frame["since"].fill_null(math.inf).to_numpy(),
+            list(codes),
+            values,
+            contexts,
+            items,
+            np.array([row.get("time", math.nan) for row in rows], np.float64),
+            np.array([row["in_visit"] for row in rows], np.int64),
+            np.array([row.get("since", math.inf) for row in rows], np.float64),
         )
 
     @classmethod

@@ -11,6 +11,8 @@ import numpy as np
 
 from segue.arrays import Array, Ints, owners, ranges
 from segue.data.history import History
+from segue.live.edits import ItemEdits
+from segue.live.records import Records
 from segue.ranking.model_choice import ModelKey
 from segue.ranking.recommender import Recommender
 from segue.ranking.request import Request
@@ -33,6 +35,7 @@ class Batch(NamedTuple):
     carts: Mapping[int, Ints]
     excluded: Mapping[int, Ints]
     """Disliked items, and those past `max_shown`. Like `carts`, by position in the batch."""
+    contexts: Sequence[Mapping[str, str]]
 
 
 class BatchResult(NamedTuple):
@@ -40,6 +43,22 @@ class BatchResult(NamedTuple):
     """`ROW`s, by user and then by rank."""
     users_by_model: Counter[ModelKey | None]
     """None counts the users with no known item, who got `popular`. External arms are left out."""
+
+
+class Changes(NamedTuple):
+    """What has happened since the version was made."""
+
+    unavailable: Sequence[str]
+    edits: ItemEdits
+    events: Records | None
+
+    def apply(self, recommender: Recommender) -> None:
+        """New items get the same indices in every recommender of the version."""
+        if self.edits:
+            recommender.live.edit(self.edits)
+        if self.events is not None:
+            recommender.live.fold(self.events)
+        recommender.set_unavailable(self.unavailable)
 
 
 @dataclass(frozen=True)
@@ -52,7 +71,7 @@ class Task:
     request: Request
     slots: Sequence[Slot]
     """The request's slot or, if that has an experiment, each of its arms."""
-    unavailable: Sequence[str]
+    changes: Changes
     device: str
     runtime: str
 
@@ -61,16 +80,18 @@ class Task:
         recommender = Recommender.load(
             self.bundle, version=self.version, device=self.device, runtime=self.runtime, threads=1
         )
-        recommender.set_unavailable(self.unavailable)
+        self.changes.apply(recommender)
         return recommender
 
     def rank(self, recommender: Recommender, batch: Batch) -> BatchResult:
         resolver, arms = recommender.resolver, batch.arms.tolist()
         plans = {arm: resolver.plan(self.request, self.slots[arm]) for arm in set(arms)}
         at = math.nan if self.request.at is None else self.request.at
+        carts = (batch.carts.get(user, NO_ITEMS) for user in range(len(arms)))
+        users = zip(arms, batch.histories, carts, batch.contexts, strict=True)
         jobs = [
-            resolver.job(plans[arm], history, at, batch.carts.get(user, NO_ITEMS), batch.type_names)
-            for user, (arm, history) in enumerate(zip(arms, batch.histories, strict=True))
+            resolver.job(plans[arm], history, at, cart, batch.type_names, context)
+            for arm, history, cart, context in users
         ]
         for user, items in batch.excluded.items():
             jobs[user] = jobs[user].without(items)

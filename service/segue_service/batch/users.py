@@ -1,4 +1,4 @@
-"""The users of a scoring job, each with a history, a cart, exclusions and an experiment's arm."""
+"""The users of a scoring job, each with a history, a context, a cart, exclusions and an arm."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -7,12 +7,15 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from segue.arrays import Ints
+from segue.arrays import Ints, owners
+from segue.bundle.manifest import Manifest
 from segue.data.catalog import Catalog
 from segue.data.event_log import EventLog
 from segue.data.history import History
 from segue.data.mapped_log import MappedLog
+from segue.data.visits import log_end
 from segue.errors import InputError
+from segue.live.records import Records
 from segue.ranking.request import MAX_CART
 from segue.ranking.slots import Slot
 from segue.readers.wording import quoted
@@ -32,6 +35,7 @@ class Users:
         catalog: Catalog,
         slots: Sequence[Slot],
         store: StoreClient,
+        at: float | None,
     ) -> None:
         self._catalog, self._store = catalog, store
         self._max_shown = [slot.defaults.get("max_shown") for slot in slots]
@@ -48,6 +52,7 @@ class Users:
         logs = filter(None, (self._events, self._carts))
         self.unknown_events = sum(int(np.count_nonzero(mapped.items < 0)) for mapped in logs)
 
+        self._contexts = _last_contexts(log, at)
         self._arms = np.zeros(len(self.ids), np.int8)
         self._arm_names = [slot.arm for slot in slots]
         if experiment := slots[0].experiment:
@@ -70,6 +75,7 @@ class Users:
                 ignored = self._store.run(partial(self._ignored, first, histories)) or {}
                 for n, items in ignored.items():
                     excluded[n] = np.union1d(excluded[n], items)
+            contexts = self._contexts[first:last].rows(named=True)
             yield Batch(
                 first,
                 histories,
@@ -77,6 +83,8 @@ class Users:
                 self._arms[first:last],
                 {n: np.unique(cart.items) for n, cart in enumerate(carts) if len(cart.items)},
                 {n: items for n, items in enumerate(excluded) if len(items)},
+                [{name: own for name, own in row.items() if own} for row in contexts]
+                or [{}] * len(histories),
             )
 
     async def _ignored(
@@ -93,6 +101,28 @@ class Users:
                     ignored_items(lists, events, limit.times, limit.days)
                 )
         return ignored
+
+
+def uncounted_events(log: EventLog, manifest: Manifest, at: float | None) -> Records | None:
+    """The log's events after those that the version has counted, up to the moment `at`."""
+    if log.times is None or not len(log.times) or (since := manifest.data.counted_until) is None:
+        return None
+    is_new = (log.times > since) & (log.times <= (log_end(log.times) if at is None else at))
+    return Records.of_log(log, is_new, manifest.context_columns) if is_new.any() else None
+
+
+def _last_contexts(log: EventLog, at: float | None) -> pl.DataFrame:
+    """A row for each user, with each column's last value up to the moment `at`."""
+    if log.context is None:
+        return pl.DataFrame()
+    users, columns = owners(np.diff(log.offsets)), []
+    is_past = True if at is None or log.times is None else log.times <= at
+    for column in log.context:
+        events = (column.is_not_null().to_numpy() & is_past).nonzero()[0]
+        last = np.full(len(log.user_ids), -1)
+        np.maximum.at(last, users[events], events)
+        columns.append(column.gather(pl.Series(last).replace(-1, None)))
+    return pl.DataFrame(columns)
 
 
 def _with_users(log: EventLog, user_ids: pl.Series) -> EventLog:

@@ -5,10 +5,15 @@ import time
 from collections.abc import Iterator, Sequence
 from time import perf_counter
 
+from segue.bundle.opening import Bundle
 from segue.data.event_types import EventMeanings
 from segue.data.visits import Question
 from segue.errors import BundleError, InputError, RequestError
+from segue.live.edits import ItemEdits
+from segue.live.overlap import Overlap
+from segue.live.records import Records
 from segue.ranking.entries import Event
+from segue.ranking.loading import open_runtime
 from segue.ranking.model_choice import SIMILAR, ModelKey
 from segue.ranking.recommendation import Recommendation
 from segue.ranking.recommender import Recommender
@@ -17,6 +22,7 @@ from segue.ranking.resolve import Job
 from segue_service.inference.batcher import LaneKey, Work
 from segue_service.inference.pending import Pending
 from segue_service.settings import ServeSettings
+from segue_service.stores.store import MICROSECONDS, Entries
 from segue_service.telemetry.metrics import Metrics
 
 Outcome = tuple[Job, Recommendation] | Exception
@@ -29,13 +35,12 @@ SMOOTHING = 0.2
 
 class Engine:
     def __init__(self, settings: ServeSettings, version: str | None, metrics: Metrics) -> None:
-        self.recommender = Recommender.load(
-            settings.bundle,
-            version=version,
-            device=settings.device,
-            runtime=settings.runtime,
-            threads=settings.threads,
-        )
+        opened = Bundle(settings.bundle).open(version)
+        runtime = open_runtime(opened, settings.device, settings.runtime, settings.threads)
+        self.recommender = Recommender(opened, runtime)
+        self._overlap = Overlap(opened, self.recommender.catalog)
+        self.counted_through = int(self._overlap.arrived_by * MICROSECONDS)
+        """The position in the feed up to which the counts have every event."""
         self.version = self.recommender.manifest.version
         self.meanings = EventMeanings.from_options(self.recommender.manifest.reading)
         self._metrics = metrics
@@ -46,6 +51,16 @@ class Engine:
                 raise InputError(f"--default-{error}") from None
         self._idle_unit_seconds = self._warm_up()
         self._unit_seconds = dict(self._idle_unit_seconds)
+
+    def count(self, entries: Entries) -> None:
+        """Fold the feed's next events, but for those that the version's log has too."""
+        live, self.counted_through = self.recommender.live, entries.positions[-1]
+        records = Records.parse(b"".join(entries.data), live.columns, self.meanings)
+        live.fold(records[self._overlap.uncounted(records)])
+
+    def edit(self, edits: ItemEdits, are_all: bool = False) -> None:
+        if edits.kinds or self.recommender.catalog.revision:
+            self.recommender.live.edit(edits, are_all)
 
     def rules(self, pending: Pending) -> Rules:
         """The request, with the defaults of its slot and arm. Raises `RequestError`."""
@@ -73,13 +88,15 @@ class Engine:
         resolved = [self._resolve(pending) for pending in batch]
         jobs = [job for job in resolved if isinstance(job, Job)]
         prepared = perf_counter()
-        ranked = iter(self._rank(jobs))
+        outcomes = self._rank(jobs)
+        ranked = iter(outcomes)
         self._metrics.stages["prepare"].observe(prepared - started)
         if jobs:
             finished = perf_counter()
             self._metrics.stages["model"].observe(finished - prepared)
             self._metrics.batch_size.observe(len(jobs))
             self._learn_cost(jobs, finished - started)
+            self._count_items([own[1] for own in outcomes if not isinstance(own, Exception)])
         return [next(ranked) if isinstance(job, Job) else job for job in resolved]
 
     def _resolve(self, pending: Pending) -> Job | Exception:
@@ -102,6 +119,12 @@ class Engine:
             return [MemoryError(str(error)) for _ in jobs]
         except Exception as error:
             return [error] if len(jobs) == 1 else [self._rank([job])[0] for job in jobs]
+
+    def _count_items(self, answers: Sequence[Recommendation]) -> None:
+        ids = [item.item_id for answer in answers for item in answer.items]
+        self._metrics.answered_items.inc(len(ids))
+        if new := self.recommender.catalog.count_new(ids):
+            self._metrics.answered_new_items.inc(new)
 
     def _learn_cost(self, jobs: Sequence[Job], seconds: float) -> None:
         model = jobs[0].model_key

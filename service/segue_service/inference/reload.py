@@ -12,18 +12,21 @@ import os
 import platform
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from segue.bundle.opening import Bundle
 from segue.data.visits import Question
 from segue.errors import BundleError, InputError, SegueError
+from segue.live.edits import ItemEdits
 from segue.ranking.model_choice import POPULAR
 from segue_service.inference.engine import Engine
 from segue_service.inference.slots_file import SlotsFile
 from segue_service.settings import ServeSettings
+from segue_service.stores.client import edited_columns
 from segue_service.telemetry import logging
 from segue_service.telemetry.metrics import Metrics
 
@@ -33,6 +36,10 @@ LAST_RETRY_SECONDS = 60
 LAST_GOOD_FILE = "last-good"
 """What the workers serve: a version's name, and then the slots' text. A new worker joins them on
 that, even if the bundle's `current` or the slots file is now broken."""
+
+Step = Callable[[], Awaitable[None]]
+HandOver = Callable[[Engine, Step, Step], Awaitable[None]]
+"""Catches a version up with the feed, around the steps that set its slots and make it live."""
 
 
 class Versions:
@@ -55,11 +62,11 @@ class Versions:
         self._has_garbage = False
         self._slots_file.read(self._slots_text)  # A bad file shows before the slow part.
         try:
-            self._loader.submit(self._switch_to, None).result()
+            self._loader.submit(self._start, None).result()
         except Exception:
             if not last_version:
                 raise
-            self._loader.submit(self._switch_to, last_version.decode()).result()
+            self._loader.submit(self._start, last_version.decode()).result()
         self._announce()
 
     def set_unavailable(self, item_ids: Iterable[str]) -> None:
@@ -68,11 +75,11 @@ class Versions:
             self._unavailable = item_ids
             self.live.recommender.set_unavailable(item_ids)
 
-    async def follow(self) -> None:
+    async def follow(self, hand_over: HandOver) -> None:
         """Take up any change, off the request path."""
         if self._settings.slots:
             await self._follow_slots()
-        await self._follow_version()
+        await self._follow_version(hand_over)
 
     async def _follow_slots(self) -> None:
         loop = asyncio.get_running_loop()
@@ -90,7 +97,7 @@ class Versions:
             self._metrics.slot_reloads["ok"].inc()
             logging.write("info", "Loaded the slots", pid=os.getpid())
 
-    async def _follow_version(self) -> None:
+    async def _follow_version(self, hand_over: HandOver) -> None:
         loop, wanted = asyncio.get_running_loop(), ""
         if self._has_garbage:
             self._has_garbage = False
@@ -101,7 +108,10 @@ class Versions:
                 self._failed = None
             elif self._is_due(wanted):
                 self._has_garbage = True
-                await loop.run_in_executor(self._loader, self._switch_to, wanted)
+                in_loader = partial(loop.run_in_executor, self._loader)
+                engine = await in_loader(Engine, self._settings, wanted, self._metrics)
+                prepare = partial(in_loader, self._give_slots, engine)
+                await hand_over(engine, prepare, partial(in_loader, self._switch_to, engine))
                 self._announce()
                 self._metrics.reloads["ok"].inc()
                 logging.write("info", "Switched version", version=wanted, pid=os.getpid())
@@ -117,14 +127,22 @@ class Versions:
             raise BundleError(f"{self._bundle.path / 'current'} is missing or empty.")
         return name
 
-    def _switch_to(self, version: str | None) -> None:
+    def _start(self, version: str | None) -> None:
         engine = Engine(self._settings, version, self._metrics)
+        if self._settings.slots:  # They may name a column that only edits have.
+            engine.edit(ItemEdits(edited_columns(self._settings)))
+        self._give_slots(engine)
+        self._switch_to(engine)
+
+    def _give_slots(self, engine: Engine) -> None:
         try:
             self._set_slots(engine)
         except InputError:
             if not self._slots_text:
                 raise
             self._set_slots(engine, self._slots_text)
+
+    def _switch_to(self, engine: Engine) -> None:
         with self._switching:
             engine.recommender.set_unavailable(self._unavailable)
             self.live = engine

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -11,18 +11,19 @@ from time import perf_counter
 from typing import Any, TypeVar
 
 from segue.errors import RequestError
+from segue.live.edits import ItemEdits
 from segue.ranking.recommendation import Recommendation
 from segue.ranking.request import Request, SimilarRequest
 from segue_service.inference.batcher import Batcher, Work
 from segue_service.inference.engine import Engine, Outcome
+from segue_service.inference.following import POLL_SECONDS, Following
 from segue_service.inference.pending import Caller, Pending, RecommendRequest
 from segue_service.inference.reload import Versions
 from segue_service.inference.slots_file import NEEDS_JOURNAL
 from segue_service.journal.recording import Journal
 from segue_service.settings import ServeSettings
-from segue_service.stores import availability, open_store
+from segue_service.stores import availability, item_edits, open_store
 from segue_service.stores.client import check_store
-from segue_service.stores.feed import Follower
 from segue_service.stores.histories import Histories
 from segue_service.stores.housekeeping import Housekeeping
 from segue_service.stores.store import StoreError
@@ -32,7 +33,6 @@ from segue_service.telemetry.metrics import Metrics
 Result = TypeVar("Result")
 Answer = Recommendation | Exception
 
-POLL_SECONDS = 0.25
 MAX_BATCH_HISTORY = 50_000
 ROWS_BETWEEN_PAUSES = 16
 """A batch call lets other calls through this often."""
@@ -95,6 +95,15 @@ class Service:
         search = partial(self.versions.live.recommender.search, text, limit)
         return await self.batcher.in_thread("search", search, caller)
 
+    async def edit_items(self, edits: ItemEdits) -> None:
+        of_bundle = self.versions.live.recommender.catalog.frame.columns
+        await item_edits.write_edits(self._store, edits, of_bundle)
+        await self.following.settle()
+
+    async def drop_edits(self, item_ids: Collection[str]) -> None:
+        await item_edits.drop_edits(self._store, item_ids)
+        await self.following.settle()
+
     async def flush_journal(self) -> None:
         if self._journal:
             await self._journal.flush()
@@ -104,15 +113,22 @@ class Service:
         """Run the background tasks. Requests are answered only inside this, on its event loop."""
         if not self._is_open:
             self._open()
-        await self._poll_store()
-        if self.follower.store_is_up:
-            await self._housekeeping.step()
-        chores = [self.versions.follow, self._poll_store, self._housekeeping.step]
+        following = self.following
+        await following.poll()
+        if following.follower.store_is_up:
+            await self._keep_house()
+        await self._report()
+        chores = [
+            partial(self.versions.follow, following.hand_over),
+            self._keep_house,
+            self._report,
+        ]
         async with AsyncExitStack() as stack:
             stack.push_async_callback(self._close)
             if self._journal:
                 await stack.enter_async_context(self._journal.running())
             tasks = [asyncio.create_task(_repeat(chore)) for chore in chores]
+            tasks.append(asyncio.create_task(_repeat(following.poll, following.pause)))
             stack.push_async_callback(asyncio.wait, tasks)
             for task in tasks:
                 stack.callback(task.cancel)
@@ -128,7 +144,8 @@ class Service:
         dropped = self.metrics.impressions_dropped.inc
         self._journal = Journal(self._store, days, settings.journal_mb, dropped) if days else None
         self.availability = availability.Availability(self._store, self.versions.set_unavailable)
-        self.follower = Follower(self._store, {availability.EDIT: self.availability.reread})
+        rereads = {availability.EDIT: self.availability.reread}
+        self.following = Following(self._store, settings, self.versions.live, rereads)
         self._housekeeping = Housekeeping(self._store, settings)
         self.batcher = Batcher(self._deadline, self.metrics)
         self._is_open = True
@@ -137,11 +154,13 @@ class Service:
         self._is_open = False
         await self._store.close()
 
-    async def _poll_store(self) -> None:
-        await self.follower.poll()
-        self.metrics.store_up.set(self.follower.store_is_up)
+    async def _keep_house(self) -> None:
+        await self._housekeeping.step(self.following.feed_seconds)
+
+    async def _report(self) -> None:
+        self.metrics.store_up.set(self.following.follower.store_is_up)
         self.metrics.store_bytes.set(self._housekeeping.store_bytes)
-        self.metrics.feed_lag.set(self.follower.lag_seconds)
+        self.metrics.feed_lag.set(self.following.follower.lag_seconds)
 
     async def _read_histories(self, batch: Sequence[Pending], room: float = math.inf) -> None:
         started, user_ids = perf_counter(), [pending.user_id or "" for pending in batch]
@@ -173,7 +192,7 @@ class Service:
         self, read: Callable[..., Awaitable[Result]], *arguments: Any
     ) -> Result | None:
         """None if the store fails, or takes half the deadline. The rest is for going without."""
-        if self.follower.store_is_up:
+        if self.following.follower.store_is_up:
             with suppress(StoreError, TimeoutError):
                 async with asyncio.timeout(self._deadline / 2):
                     return await read(*arguments)
@@ -212,10 +231,12 @@ async def _pause_sometimes(row: int) -> None:
         await asyncio.sleep(0)
 
 
-async def _repeat(chore: Callable[[], Awaitable[None]]) -> None:
+async def _repeat(
+    chore: Callable[[], Awaitable[None]], pause: Callable[[], Awaitable[None]] | None = None
+) -> None:
     failure = None
     while True:
-        await asyncio.sleep(POLL_SECONDS)
+        await (pause() if pause else asyncio.sleep(POLL_SECONDS))
         # An exiting program's thread pools take no more work. A chore that fails for that reason
         # is no fault, so a failure is reported only if the program is still running a moment later.
         if not threading.main_thread().is_alive():

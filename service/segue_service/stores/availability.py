@@ -62,6 +62,10 @@ class Availability:
                 await self.reread()
         return sum(len(piece.items) for piece in after)
 
+    async def listed(self) -> pl.Series:
+        await self.reread()
+        return _joined(self._pieces)
+
     async def reread(self) -> None:
         """Take up any change."""
         async with self._refreshing:

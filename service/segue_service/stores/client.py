@@ -3,16 +3,19 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 from segue.data.event_log import EventLog
 from segue.errors import InputError
+from segue.live.edits import ItemEdits, Kind
 from segue_service.settings import StoreSettings
 from segue_service.stores import opened_store
 from segue_service.stores.availability import read_unavailable
 from segue_service.stores.default_folder import existing_state_dir
 from segue_service.stores.erasures import Erasures, last_erasure, without_erased
 from segue_service.stores.errors import StoreError, UnusableStoreError
+from segue_service.stores.item_edits import read_edits, read_kinds
 from segue_service.stores.sqlite import FILE
 from segue_service.stores.store import Result, Store
 
@@ -52,6 +55,9 @@ class StoreClient:
         items = self.run(read_unavailable)
         return [] if items is None else items.to_list()
 
+    def item_edits(self) -> ItemEdits:
+        return self.run(read_edits) or ItemEdits()
+
     def run(self, work: Callable[[Store], Awaitable[Result]]) -> Result | None:
         """Run `work` on the store. None if no store was named and the bundle has no default one."""
         settings = self._settings
@@ -80,6 +86,13 @@ def check_store(settings: StoreSettings) -> None:
             pass
 
     _run(settings, check)
+
+
+def edited_columns(settings: StoreSettings) -> dict[str, Kind]:
+    """None, if the store is down."""
+    with suppress(StoreError):
+        return _run(settings, read_kinds)
+    return {}
 
 
 def _run(settings: StoreSettings, work: Callable[[Store], Awaitable[Result]]) -> Result:

@@ -1,11 +1,10 @@
 """The feed: one ordered log of what has changed, which every worker follows.
 
 Each transaction appends one entry, of lines of JSON that each end with a newline. They are either
-events' records, which name no user, or one edit's record, which says what to read again.
+events' records, which name no user, or one edit's record, which says what has changed.
 """
 
 import asyncio
-import bisect
 import math
 import time
 from collections.abc import Awaitable, Callable, Mapping
@@ -26,6 +25,9 @@ PAGE_BYTES = 256 << 10
 MOST_ENTRIES = 1_000
 """In one page, as the entries ahead may be far larger than those behind."""
 TRIM_ENTRIES = 250
+
+Reread = Callable[[], Awaitable[None]]
+Apply = Callable[[list[dict[str, Any]]], Awaitable[None]]
 
 _EDIT = b'{"edit":'
 
@@ -49,7 +51,8 @@ class Gap(StrEnum):
 class Page(NamedTuple):
     events: Entries
     """The entries that hold events, in order. Their data can be joined and parsed as one."""
-    edits: list[dict[str, Any]]
+    edits: list[tuple[int, dict[str, Any]]]
+    """Each with its position."""
     gap: Gap | None = None
     """If set, the page is empty, and whatever an edit could have changed must be read again."""
 
@@ -70,12 +73,12 @@ class FeedReader:
         """Whether `position` is that of an entry, whose absence then means something."""
         self._entry_bytes = float(PAGE_BYTES)
 
-    async def skip_to_end(self) -> None:
-        if state := await self._state():
-            self.position, self._known, self._is_at_entry = state.last, state, True
+    async def last_position(self) -> int:
+        state = await self._state()
+        return state.last if state else 0
 
-    async def read(self, page_bytes: int = PAGE_BYTES, through: float = math.inf) -> Page:
-        """The next entries, up to the position `through`. A failed read leaves the place as it was.
+    async def read(self, page_bytes: int = PAGE_BYTES) -> Page:
+        """The next entries. A failed read leaves the place as it was.
 
         The page has about `page_bytes`, going by the size of the entries before it.
         """
@@ -83,26 +86,24 @@ class FeedReader:
         is_behind = self._is_at_entry and self._known and self._known.last > self.position
         state = self._known if is_behind else await self._state()
         entries = Entries([], [])
-        if (gap := self._gap(state)) is None and state and min(state.last, through) > self.position:
+        if (gap := self._gap(state)) is None and state and state.last > self.position:
             entries, state, gap = await self._read_entries(state, page_bytes)
         if gap:
             self._pass_over(gap, state)
             return Page(Entries([], []), [], gap)
-        count = bisect.bisect_right(entries.positions, through)
-        positions, data = entries.positions[:count], entries.data[:count]
-        if count < len(entries.positions):
-            self.position, self._is_at_entry = int(through), False
-        elif positions:
+        positions, data = entries
+        if positions:
             self.position, self._is_at_entry = positions[-1], True
         self._known = state
         last = state.last if state else 0
-        self.is_caught_up = self.position >= (through if is_behind else min(last, through))
+        self.is_caught_up = not is_behind and self.position >= last
         self.seconds_behind = max(0, last - self.position) / MICROSECONDS
         is_events = [not lines.startswith(_EDIT) for lines in data]
         if all(is_events):
             return Page(Entries(positions, data), [])
         events = Entries([*compress(positions, is_events)], [*compress(data, is_events)])
-        return Page(events, [orjson.loads(line) for line in data if line.startswith(_EDIT)])
+        edits = (entry for entry in zip(*entries, strict=True) if entry[1].startswith(_EDIT))
+        return Page(events, [(position, orjson.loads(line)) for position, line in edits])
 
     async def _state(self) -> LogState | None:
         return (await self._store.logs()).get(Log.FEED)
@@ -140,23 +141,29 @@ class FeedReader:
 
 
 class Follower:
-    """Keeps one worker up with the store, from the feed's end as it is at the first poll."""
+    """Keeps one reader's state up with the store. Only one poll may run at a time."""
 
     def __init__(
         self,
         store: Store,
-        rereads: Mapping[str, Callable[[], Awaitable[None]]],
+        rereads: Mapping[str, Reread],
         on_events: Callable[[Entries], Awaitable[None]] | None = None,
+        appliers: Mapping[str, Apply] | None = None,
+        after: float = math.inf,
     ) -> None:
-        """`rereads` has, for each name of an edit, what reads that state from the store."""
+        """`rereads` has, for each name of an edit, what reads that state from the store.
+
+        `appliers` take the records that carry their details, in place of that. Events are handed
+        over from the position `after`, or from the feed's end if that is earlier.
+        """
         self.reader = FeedReader(store)
-        self.lock = asyncio.Lock()
-        """While this is held, `on_events` has had exactly the entries up to `reader.position`."""
         self.store_is_up = True
         """Whether the last poll was answered. While not, requests don't wait for the store."""
-        self._rereads, self._on_events = rereads, on_events
+        self._rereads, self._on_events, self._appliers = rereads, on_events, appliers or {}
+        self._after: float | None = after
         self._stale = set(rereads)
-        self._has_place = False
+        self._read_through: dict[str, int] = {}
+        """For each name, the position up to which its last reread has every edit."""
         self._read_at = time.monotonic()
 
     @property
@@ -175,24 +182,42 @@ class Follower:
             self.store_is_up = False
 
     async def _take_page(self) -> bool:
-        async with self.lock:
-            if not self._has_place:
-                await self.reader.skip_to_end()
-                self._has_place = True
-            page, self._read_at = await self.reader.read(), time.monotonic()
-            if page.gap:
-                logging.write("warning", "The feed has a gap", cause=page.gap)
-                self._stale.update(self._rereads)
-            self._stale.update(self._rereads.keys() & {edit["edit"] for edit in page.edits})
-            if page.events.data and self._on_events:
+        if self._after is not None:
+            self.reader.position = int(min(self._after, await self.reader.last_position()))
+            self._after = None
+        page, self._read_at = await self.reader.read(), time.monotonic()
+        if page.gap:
+            logging.write("warning", "The feed has a gap", cause=page.gap)
+            self._stale.update(self._rereads)
+        for name in self._rereads:
+            known = self._read_through.get(name, 0)
+            if edits := [own for at, own in page.edits if own["edit"] == name and at > known]:
+                await self._take_edits(name, edits)
+        if page.events.data and self._on_events:
+            try:
                 await self._on_events(page.events)
-            for name in sorted(self._stale):
-                await self._rereads[name]()
-                self._stale.discard(name)
-            if not self.store_is_up:
-                logging.write("info", "The history store is back")
-            self.store_is_up = True
-            return self.reader.is_caught_up
+            except (
+                Exception
+            ) as error:  # One damaged entry must not keep every worker from starting.
+                logging.write("error", "Events were passed over", traceback=logging.trace(error))
+        for name in sorted(self._stale):
+            last = await self.reader.last_position()
+            await self._rereads[name]()
+            self._read_through[name] = last
+            self._stale.discard(name)
+        if not self.store_is_up:
+            logging.write("info", "The history store is back")
+        self.store_is_up = True
+        return self.reader.is_caught_up
+
+    async def _take_edits(self, name: str, edits: list[dict[str, Any]]) -> None:
+        can_apply = name in self._appliers and all(len(edit) > 1 for edit in edits)
+        if can_apply and name not in self._stale:
+            try:
+                return await self._appliers[name](edits)
+            except Exception as error:
+                logging.write("error", "Edits must be read again", traceback=logging.trace(error))
+        return self._stale.add(name)
 
 
 async def trim_feed(store: Store, seconds: float, capacity: int = 0) -> None:

@@ -1,6 +1,7 @@
 """What each worker does to the store in the background. Many may do it at once."""
 
 import asyncio
+import math
 import time
 
 import orjson
@@ -15,7 +16,6 @@ from segue_service.telemetry import logging
 STEP_SECONDS = 1
 HURRY_SECONDS = 1
 """How long one step may sweep while the keys don't yet follow `--history-days`."""
-FEED_SECONDS = 7 * 86_400
 SWEPT_WITH = "history-days"
 """The setting with which every key was last swept. Segue 0.1 and 0.2 wrote none."""
 
@@ -23,14 +23,15 @@ SWEPT_WITH = "history-days"
 class Housekeeping:
     def __init__(self, store: Store, settings: StoreSettings) -> None:
         self._store, self._settings, self._erasures = store, settings, Erasures(store)
-        self.feed_seconds: float = FEED_SECONDS
-        """How long the feed keeps an entry."""
         self.store_bytes = 0
         self._due_at = 0.0
         self._is_sealed = self._is_failing = False
 
-    async def step(self) -> None:
-        """Call it at the start, and then often. It does nothing until a step is due."""
+    async def step(self, feed_seconds: float = math.inf) -> None:
+        """Call it at the start, and then often. It does nothing until a step is due.
+
+        `feed_seconds` is how long the feed keeps an entry.
+        """
         if time.monotonic() < self._due_at:
             return
         self._due_at = time.monotonic() + STEP_SECONDS
@@ -38,7 +39,7 @@ class Housekeeping:
             await asyncio.to_thread(note_versions, self._settings.bundle)
         try:
             self.store_bytes, capacity = await self._store.size()
-            await trim_feed(self._store, self.feed_seconds, capacity)
+            await trim_feed(self._store, feed_seconds, capacity)
             if not self._is_sealed:
                 await self._erasures.reseal()
                 self._is_sealed = True

@@ -27,6 +27,7 @@ from segue_service.stores.store import (
     HISTORY_PREFIX,
     NOT_ERASED,
     OWNED_LOGS,
+    PAGE_CELLS,
     WRITE_SECONDS,
     Change,
     Entries,
@@ -88,6 +89,11 @@ class RedisStore:
             return result
 
         return await self._call(update)
+
+    async def read_cells(self, cursor: str) -> tuple[dict[str, str], str]:
+        key, place = self._prefix + "cells", int(cursor or 0)
+        found: Any = await self._call(lambda redis: redis.hscan(key, place, count=PAGE_CELLS))
+        return {key.decode(): own.decode() for key, own in found[1].items()}, str(found[0] or "")
 
     async def logs(self) -> dict[Log, LogState]:
         async def read(redis: Redis) -> list[list[bytes | None]]:
@@ -187,6 +193,7 @@ class RedisStore:
             "token": token,
             "digests": [digests.get(key, "") for key in keys],
             "lifetimes": [_milliseconds(writes.lifetimes.get(key)) for key in changed],
+            "cells": {key: value or "" for key, value in writes.cells.items()},
             "owned_logs": [*map(self._log_key, OWNED_LOGS)],
             "erased_owners": writes.erased_owners,
             "appends": [

@@ -72,6 +72,14 @@ for _, append in ipairs(plan.appends) do
     redis.call('HINCRBY', log .. ':state', 'size', size)
 end
 
+for key, value in pairs(plan.cells) do
+    if value == '' then
+        redis.call('HDEL', plan.prefix .. 'cells', key)
+    else
+        redis.call('HSET', plan.prefix .. 'cells', key, value)
+    end
+end
+
 for i, lifetime in ipairs(plan.lifetimes) do
     if ARGV[i + 1] == '' then
         redis.call('DEL', KEYS[i])

@@ -22,6 +22,7 @@ from segue_service.stores.store import (
     MICROSECONDS,
     NOT_ERASED,
     OWNED_LOGS,
+    PAGE_CELLS,
     WRITE_SECONDS,
     Change,
     Entries,
@@ -45,6 +46,7 @@ SCHEMA = f"""
     PRAGMA journal_mode = WAL;
     BEGIN IMMEDIATE;
     CREATE TABLE IF NOT EXISTS records (key TEXT PRIMARY KEY, expires REAL, value BLOB NOT NULL);
+    CREATE TABLE IF NOT EXISTS cells (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
     CREATE TABLE IF NOT EXISTS logs (name TEXT PRIMARY KEY, started, last, trimmed, size);
     {"".join(map(LOG_TABLE.format, Log))}
     {"".join(map(OWNER_INDEX.format, OWNED_LOGS))}
@@ -115,6 +117,12 @@ class SqliteStore:
             return result
 
         return await self._write(transaction)
+
+    async def read_cells(self, cursor: str) -> tuple[dict[str, str], str]:
+        query = f"SELECT key, value FROM cells WHERE key > ? ORDER BY key LIMIT {PAGE_CELLS}"
+        with self._faults():
+            rows = (await self._opened_reader()).execute(query, [cursor]).fetchall()
+        return dict(rows), rows[-1][0] if len(rows) == PAGE_CELLS else ""
 
     async def logs(self) -> dict[Log, LogState]:
         with self._faults():
@@ -198,7 +206,7 @@ class SqliteStore:
                     f"format {FORMAT_VERSION}. Upgrade Segue."
                 )
             tables = {name for (name,) in writer.execute("SELECT name FROM sqlite_master")}
-            if not tables.issuperset(Log):
+            if not tables.issuperset([*Log, "cells"]):
                 writer.executescript(SCHEMA)
             self._reader, self._writer = self._connect(WRITE_SECONDS), writer
             undo.pop_all()
@@ -269,6 +277,11 @@ def _apply(database: sqlite3.Connection, writes: Writes) -> None:
     database.executemany(WRITE, [(key, value, expiry.get(key)) for key, value in values if value])
     deleted = [[key] for key, value in values if not value]
     database.executemany("DELETE FROM records WHERE key = ?", deleted)
+    if cells := writes.cells.items():
+        database.executemany("REPLACE INTO cells VALUES (?, ?)", [own for own in cells if own[1]])
+        database.executemany(
+            "DELETE FROM cells WHERE key = ?", [[k] for k, own in cells if not own]
+        )
     for owner in writes.erased_owners:
         for log in OWNED_LOGS:
             _delete_records(database, log, "owner = ?", owner)

@@ -10,6 +10,9 @@ the table `records`, and a table for each log.
     erasure-key      the markers' key, sealed (erasure_key.py)
     unavailable:*    the unavailable items, in pieces (availability.py)
     history-days     the setting that the expiries follow (housekeeping.py)
+    item-columns     the columns that edits have set (item_edits.py)
+
+The edited cells of items are apart, so that all can be read: a hash in Redis, a table in SQLite.
 """
 
 from collections.abc import Callable, Sequence
@@ -27,6 +30,7 @@ WRITE_SECONDS = 3
 """How long a write may wait for the store."""
 
 MICROSECONDS = 1_000_000
+PAGE_CELLS = 2_000
 
 HISTORY_PREFIX = "user:"
 """Starts the key of a history, the only kind that may expire."""
@@ -103,6 +107,8 @@ class Writes:
     """The new value of each key that changes, or None to delete it."""
     lifetimes: dict[str, float] = field(default_factory=dict)
     """The seconds after which a new value expires. A key that is not here never does."""
+    cells: dict[str, str | None] = field(default_factory=dict)
+    """The new value of each of the items' cells that changes, or None to delete it."""
     records: list[Record] = field(default_factory=list)
     feed: list[bytes] = field(default_factory=list)
     """Lines of JSON, which become one entry of the feed."""
@@ -120,7 +126,7 @@ class Writes:
         return self.records + entry
 
     def __bool__(self) -> bool:
-        return bool(self.values or self.records or self.feed or self.erased_owners)
+        return bool(self.values or self.cells or self.records or self.feed or self.erased_owners)
 
 
 Result = TypeVar("Result")
@@ -135,6 +141,10 @@ class Store(Protocol):
 
     async def update(self, keys: Sequence[str], change: Change[Result]) -> Result:
         """Read these keys and make the writes that `change` gives, atomically and durably."""
+        ...
+
+    async def read_cells(self, cursor: str) -> tuple[dict[str, str], str]:
+        """About `PAGE_CELLS` cells, and the next page's cursor. Start and end are the empty one."""
         ...
 
     async def logs(self) -> dict[Log, LogState]:

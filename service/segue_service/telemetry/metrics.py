@@ -79,6 +79,10 @@ class Metrics(Collector):
         self.unknown_items = self._counter(
             "segue_unknown_items_total", "History items that the catalog lacks."
         )
+        self.answered_items = self._counter("segue_answered_items_total", "Items in answers.")
+        self.answered_new_items = self._counter(
+            "segue_answered_new_items_total", "Items in answers that are new to the bundle."
+        )
         self.batch_size = self._histogram(
             "segue_batch_size", "Requests in each run of a model.", buckets=[2**n for n in range(9)]
         )

@@ -187,3 +187,11 @@ def test_restored_counts_go_on_as_the_saved_ones_do():
         )
     assert found[0] == pytest.approx(found[1], rel=1e-4)
     assert feeds[1].live.groups_of({"country": "IT"}) == [-1]
+
+
+def test_an_id_that_takes_too_much_memory_is_not_counted():
+    feed = new_feed()
+    for item in ("語" * 256, "😀" * 256):
+        feed.crowd(item, 3, T)
+    assert feed.live.catalog.ids[len(ITEMS) :] == ["語" * 256]
+    assert feed.live.tables.users.sum() == 3

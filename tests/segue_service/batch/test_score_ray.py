@@ -49,7 +49,8 @@ def score(bundle, recommender, tmp_path):
     rng = np.random.default_rng(0)
     users = rng.integers(1_000, size=3_000).tolist()
     items = rng.choice([*recommender.catalog.ids, "new"], len(users)).tolist()
-    rows = zip(users, items, range(10**9, 10**9 + len(users)), strict=True)
+    start = round(recommender.live.clock) + 1  # So that the job has events to fold.
+    rows = zip(users, items, range(start, start + len(users)), strict=True)
     log = write_log(tmp_path / "log.csv", list(rows))
     command = [*SEGUE, "score", bundle, log, "--json", "--batch-size", "4"]
     with contextlib.ExitStack() as jobs:

@@ -34,11 +34,11 @@ def items_in(entries):
     return [orjson.loads(line)["item"] for line in b"".join(entries.data).splitlines()]
 
 
-async def drain(reader, **limits):
+async def drain(reader):
     """The items and the gaps up to the feed's end."""
     found = []
     while True:
-        page = await reader.read(**limits)
+        page = await reader.read()
         found += [page.gap] if page.gap else items_in(page.events)
         if reader.is_caught_up:
             return found
@@ -125,15 +125,15 @@ async def test_readers_see_racing_writers_in_one_order_whatever_their_pages(plac
     )
 
 
-async def test_a_second_reader_catches_up_from_an_earlier_time_to_the_firsts_place(place):
+async def test_a_reader_starts_after_any_time_and_knows_how_far_behind_it_is(place):
     store = place.store()
     await append(store, "a", "b", "c", "d")
     positions = (await store.read_feed(0, 9)).positions
     for after in (positions[0], positions[1] - 1):
-        second = FeedReader(store, after)
-        assert await drain(second, through=positions[2]) == ["b", "c"]
-        assert second.seconds_behind == (positions[3] - positions[2]) / 1e6
-        assert (await drain(second), second.seconds_behind) == (["d"], 0)
+        reader = FeedReader(store, after)
+        first = (await reader.read(page_bytes=1)).events
+        assert reader.seconds_behind == (positions[3] - first.positions[-1]) / 1e6 > 0
+        assert (items_in(first) + await drain(reader), reader.seconds_behind) == ([*"bcd"], 0)
 
 
 async def test_a_reader_is_told_of_a_trim_only_if_it_missed_something(place):
