@@ -62,6 +62,8 @@ def score(
     only_seen: flags.OnlySeen = None,
     filters: flags.Filter = None,
     max_per: flags.MaxPer = None,
+    boost: flags.Boost = None,
+    diversity: flags.Diversity = None,
     slots: flags.SlotsFile = None,
     slot: flags.SlotName = None,
     escape_formulas: Annotated[
@@ -119,9 +121,18 @@ def score(
         if slots is not None:
             recommender.set_slots(Slots.load(slots))
         with flags.naming_flags():
-            seen = {"exclude_seen": exclude_seen, "only_seen": only_seen}
+            more = {"exclude_seen": exclude_seen, "only_seen": only_seen, "diversity": diversity}
             request = flags.build_request(
-                catalog, filters, max_per, include, k=k, model=model, mode=mode, slot=slot, **seen
+                catalog,
+                filters,
+                max_per,
+                include,
+                boost,
+                k=k,
+                model=model,
+                mode=mode,
+                slot=slot,
+                **more,
             )
             arms = _arms(recommender, slot)
             item_columns = _item_columns(recommender, request, arms)
@@ -182,8 +193,7 @@ def _item_columns(
     """The catalog's columns in the output. Finding them checks the request against each arm."""
     names = ["item_id"]
     for arm in arms:
-        rules = recommender.resolver.plan(request, arm).rules
-        names += rules.include or ()
+        names += recommender.resolver.plan(request, arm).request.include or ()
     if taken := {"user_id", "rank", *(["arm"] if arms[0].arm else [])} & set(names):
         raise RequestError(f"include: the output has a column {min(taken)!r} of its own.")
     return list(dict.fromkeys(names))

@@ -12,15 +12,14 @@ from segue.errors import BundleError, InputError, RequestError
 from segue.live.edits import ItemEdits
 from segue.live.overlap import Overlap
 from segue.live.records import Records
-from segue.ranking.entries import Event
+from segue.ranking.jobs import Job
 from segue.ranking.loading import open_runtime
 from segue.ranking.model_choice import SIMILAR, ModelKey
 from segue.ranking.recommendation import Recommendation
 from segue.ranking.recommender import Recommender
-from segue.ranking.request import Request, Rules, SimilarRequest
-from segue.ranking.resolve import Job
+from segue.ranking.request import ListRequest, Request, SimilarRequest
 from segue_service.inference.batcher import LaneKey, Work
-from segue_service.inference.pending import Pending
+from segue_service.inference.pending import Pending, with_stored
 from segue_service.settings import ServeSettings
 from segue_service.stores.store import MICROSECONDS, Entries
 from segue_service.telemetry.metrics import Metrics
@@ -43,7 +42,7 @@ class Engine:
         """The position in the feed up to which the counts have every event."""
         self.version = self.recommender.manifest.version
         self.meanings = EventMeanings.from_options(self.recommender.manifest.reading)
-        self._metrics = metrics
+        self.metrics = metrics
         if settings.default_model:
             try:
                 self.recommender.registry.set_default(settings.default_model)
@@ -62,21 +61,23 @@ class Engine:
         if edits.kinds or self.recommender.catalog.revision:
             self.recommender.live.edit(edits, are_all)
 
-    def rules(self, pending: Pending) -> Rules:
+    def filled(self, pending: Pending) -> ListRequest:
         """The request, with the defaults of its slot and arm. Raises `RequestError`."""
         request = pending.request
         return self.recommender.slots.find(request.slot, pending.user_id).fill(request)
 
-    def work(self, pending: Pending, rules: Rules, is_bulk: bool, is_large: bool) -> Work:
+    def work(self, pending: Pending, request: ListRequest, is_bulk: bool, is_large: bool) -> Work:
         """A request's lane and cost, as far as they can be told before it is resolved.
 
         Batch calls have lanes of their own, so that single requests don't queue behind them.
         """
         model, events = SIMILAR, 1
-        if isinstance(rules, Request):
-            model = self.recommender.registry.choose(rules.model, rules.mode, Question.NEXT_EVENT)
-            events = len(pending.stored) + len(rules.history)
-        units = _units(rules, events)
+        if isinstance(request, Request):
+            model = self.recommender.registry.choose(
+                request.model, request.mode, Question.NEXT_EVENT
+            )
+            events = len(pending.stored) + len(request.history)
+        units = _units(request, events)
         # Load inflates the measured cost of work in the thread, which would keep it there for good.
         is_long = is_large or units * self._idle_unit_seconds[model] > LONG_SECONDS
         lane = LaneKey(self.run, (model, is_bulk), in_thread=is_long)
@@ -88,27 +89,25 @@ class Engine:
         resolved = [self._resolve(pending) for pending in batch]
         jobs = [job for job in resolved if isinstance(job, Job)]
         prepared = perf_counter()
-        outcomes = self._rank(jobs)
-        ranked = iter(outcomes)
-        self._metrics.stages["prepare"].observe(prepared - started)
+        ranked = iter(self._rank(jobs))
+        self.metrics.stages["prepare"].observe(prepared - started)
         if jobs:
             finished = perf_counter()
-            self._metrics.stages["model"].observe(finished - prepared)
-            self._metrics.batch_size.observe(len(jobs))
+            self.metrics.stages["model"].observe(finished - prepared)
+            self.metrics.batch_size.observe(len(jobs))
             self._learn_cost(jobs, finished - started)
-            self._count_items([own[1] for own in outcomes if not isinstance(own, Exception)])
         return [next(ranked) if isinstance(job, Job) else job for job in resolved]
 
     def _resolve(self, pending: Pending) -> Job | Exception:
-        request: Request | SimilarRequest = pending.request
+        request = pending.request
         try:
-            if pending.user_id is not None and isinstance(request, Request):
-                request = _with_stored(request, pending.stored)
+            if pending.user_id is not None:
+                request = with_stored(request, pending.stored)
             job = self.recommender.prepare(request, pending.user_id)
         except Exception as error:
             return error
         if pending.ignored:
-            return job.without(self.recommender.catalog.known(pending.ignored))
+            self.recommender.resolver.leave_out(job, pending.ignored)
         return job
 
     def _rank(self, jobs: Sequence[Job]) -> list[Outcome]:
@@ -119,12 +118,6 @@ class Engine:
             return [MemoryError(str(error)) for _ in jobs]
         except Exception as error:
             return [error] if len(jobs) == 1 else [self._rank([job])[0] for job in jobs]
-
-    def _count_items(self, answers: Sequence[Recommendation]) -> None:
-        ids = [item.item_id for answer in answers for item in answer.items]
-        self._metrics.answered_items.inc(len(ids))
-        if new := self.recommender.catalog.count_new(ids):
-            self._metrics.answered_new_items.inc(new)
 
     def _learn_cost(self, jobs: Sequence[Job], seconds: float) -> None:
         model = jobs[0].model_key
@@ -137,6 +130,7 @@ class Engine:
     def _warm_up(self) -> dict[ModelKey, float]:
         """Try every model on a few requests, and give each one's fastest time for a unit."""
         self.recommender.search("", 1)
+        self.recommender.recommend(cursor=True)  # Hashes the catalog's IDs.
         least: dict[ModelKey, float] = {}
         for job in self._trial_jobs():
             started = perf_counter()
@@ -164,25 +158,14 @@ class Engine:
                 yield recommender.prepare(Request.model_validate(fields | more))
 
 
-def _with_stored(request: Request, stored: Sequence[Event]) -> Request:
-    """A user's request, with their stored events first, and `at` defaulting to now."""
-    sent = request.history
-    # Events after `at` are cut off, and a caller's clock may be ahead of this one.
-    now = max([time.time(), *(event.get("timestamp") or 0 for event in (*stored[-1:], *sent))])
-    at = now if request.at is None else request.at
-    if stored:
-        # An entry that is sent with no time is what the user is doing at that moment.
-        when = min(now, at)
-        sent = [{**e, "timestamp": when} if e.get("timestamp") is None else e for e in sent]
-    return request.model_copy(update={"history": [*stored, *sent], "at": at})
-
-
-def _units(rules: Rules, events: int) -> float:
+def _units(request: ListRequest, events: int) -> float:
     """A request's rough size. What a unit costs is measured for each model and mode."""
     # Models read only the newest events, and `max_per` and boosts may each take more searches.
-    size = 1 + rules.k / 25 + min(events, 100) / 20
-    return size * (1 + 2 * len(rules.max_per or ()) + bool(rules.boost))
+    size = 1 + request.length / 25 + min(events, 100) / 20
+    return size * (
+        1 + 2 * len(request.max_per or ()) + bool(request.boost) + bool(request.diversity)
+    )
 
 
 def _units_of_job(job: Job) -> float:
-    return _units(job.rules, len(job.query.history.items))
+    return _units(job.request, len(job.query.history.items))

@@ -1,29 +1,43 @@
 """A request on its way to an answer, and the caller who waits for it."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
-from pydantic import ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from segue.ranking.entries import Event, Id
-from segue.ranking.request import Request, SimilarRequest
+from segue.ranking.request import ListRequest, PageRequest, Request, SimilarRequest, UserFields
+
+AnyFields = TypeVar("AnyFields", bound=UserFields)
 
 
-class RecommendRequest(Request):
+class _StoredUser(BaseModel):
+    user_id: Id | None = Field(
+        None, description="Use the stored history. `history` is appended for this request only."
+    )
+
+
+class RecommendRequest(_StoredUser, Request):
     """Ask what comes next after a history, sent or stored."""
 
     model_config = ConfigDict(json_schema_extra={"examples": [{"history": ["A", "B"], "k": 10}]})
 
-    user_id: Id | None = Field(
-        None, description="Use the stored history. `history` is appended for this request only."
-    )
+
+class SimilarItemsRequest(_StoredUser, SimilarRequest):
+    """Ask for the items nearest to one item. With a user, they lean to that user's taste."""
+
+
+class RecommendPageRequest(_StoredUser, PageRequest):
+    """Ask for several lists for one user, with no item twice."""
 
 
 @dataclass(slots=True)
 class Pending:
     """A request, and what the store has added to it."""
 
-    request: RecommendRequest | SimilarRequest
+    request: ListRequest
     request_id: str
     user_id: str | None = None
     stored: Sequence[Event] = ()
@@ -43,3 +57,16 @@ class Caller:
     def batch_id(self, row: int) -> str:
         """Each list of a batch has an ID of its own, for events to refer to."""
         return f"{self.request_id}-{row}"
+
+
+def with_stored(request: AnyFields, stored: Sequence[Event]) -> AnyFields:
+    """A user's request, with their stored events first, and `at` defaulting to now."""
+    sent = request.history
+    # Events after `at` are cut off, and a caller's clock may be ahead of this one.
+    now = max([time.time(), *(event.get("timestamp") or 0 for event in (*stored[-1:], *sent))])
+    at = now if request.at is None else request.at
+    if stored:
+        # An entry that is sent with no time is what the user is doing at that moment.
+        when = min(now, at)
+        sent = [{**e, "timestamp": when} if e.get("timestamp") is None else e for e in sent]
+    return request.model_copy(update={"history": [*stored, *sent], "at": at})

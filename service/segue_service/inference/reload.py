@@ -151,6 +151,8 @@ class Versions:
         slots, text = self._slots_file.read(text)
         engine.recommender.set_slots(slots)
         self._slots_text = text
+        for mistake in engine.recommender.slot_mistakes:
+            logging.write("warning", "A slot has a mistake", cause=mistake, pid=os.getpid())
 
     def _announce(self) -> None:
         """Tell the metrics, and any worker that starts later, what is now in force."""

@@ -12,12 +12,20 @@ from typing import Any, TypeVar
 
 from segue.errors import RequestError
 from segue.live.edits import ItemEdits
+from segue.ranking.jobs import Job
 from segue.ranking.recommendation import Recommendation
-from segue.ranking.request import Request, SimilarRequest
+from segue.ranking.request import Request, naming_row
 from segue_service.inference.batcher import Batcher, Work
 from segue_service.inference.engine import Engine, Outcome
 from segue_service.inference.following import POLL_SECONDS, Following
-from segue_service.inference.pending import Caller, Pending, RecommendRequest
+from segue_service.inference.pages import page_work
+from segue_service.inference.pending import (
+    Caller,
+    Pending,
+    RecommendPageRequest,
+    RecommendRequest,
+    SimilarItemsRequest,
+)
 from segue_service.inference.reload import Versions
 from segue_service.inference.slots_file import NEEDS_JOURNAL
 from segue_service.journal.recording import Journal
@@ -49,11 +57,11 @@ class Service:
         self._open()
 
     async def recommend(
-        self, request: RecommendRequest | SimilarRequest, caller: Caller
+        self, request: RecommendRequest | SimilarItemsRequest, caller: Caller
     ) -> Recommendation:
         # One call uses one version throughout, even if another goes live meanwhile.
         engine = self.versions.live
-        pending = Pending(request, caller.request_id, getattr(request, "user_id", None))
+        pending = Pending(request, caller.request_id, request.user_id)
         if pending.user_id is not None:
             await self._read_histories([pending])
         work = await self._work(engine, pending, caller)
@@ -62,6 +70,24 @@ class Service:
         if isinstance(answer, Exception):
             raise answer
         return answer
+
+    async def recommend_page(
+        self, page: RecommendPageRequest, caller: Caller
+    ) -> list[Recommendation]:
+        engine, requests = self.versions.live, enumerate(page.requests())
+        rows = [Pending(request, caller.batch_id(n), page.user_id) for n, request in requests]
+        if page.user_id is not None:
+            await self._read_histories(rows[:1])
+        for row in rows:
+            row.stored, row.store_failed = rows[0].stored, rows[0].store_failed
+        works: list[Work] = []
+        for number, row in enumerate(rows):
+            with naming_row(number):
+                works.append(await self._work(engine, row, caller))
+        [outcomes] = await self.batcher.run([page_work(engine, page, works)], caller)
+        if isinstance(outcomes, Exception):
+            raise outcomes
+        return [self._record(row, *outcome) for row, outcome in zip(rows, outcomes, strict=True)]
 
     async def recommend_batch(
         self, requests: Sequence[RecommendRequest | RequestError], caller: Caller
@@ -177,16 +203,16 @@ class Service:
         self, engine: Engine, pending: Pending, caller: Caller, is_bulk: bool = False
     ) -> Work:
         """Look up what `max_shown` leaves out, and make the request ready to queue."""
-        rules = engine.rules(pending)
-        if isinstance(rules, Request) and (limit := rules.max_shown):
+        request = engine.filled(pending)
+        if isinstance(request, Request) and (limit := request.max_shown):
             if not self._journal:
                 raise RequestError(NEEDS_JOURNAL)
             if pending.user_id is not None and not pending.store_failed:
-                history = [*pending.stored, *rules.history]
+                history = [*pending.stored, *request.history]
                 arguments = pending.user_id, history, limit.times, limit.days, engine.meanings
                 ignored = await self._from_store(self._journal.ignored, *arguments)
                 pending.ignored, pending.store_failed = ignored or (), ignored is None
-        return engine.work(pending, rules, is_bulk, caller.sent_large_body)
+        return engine.work(pending, request, is_bulk, caller.sent_large_body)
 
     async def _from_store(
         self, read: Callable[..., Awaitable[Result]], *arguments: Any
@@ -199,12 +225,16 @@ class Service:
         return None
 
     def _finish(self, pending: Pending, outcome: Outcome) -> Answer:
+        return outcome if isinstance(outcome, Exception) else self._record(pending, *outcome)
+
+    def _record(self, pending: Pending, job: Job, answer: Recommendation) -> Recommendation:
         """Count and record an answer, and name what it went without."""
-        if isinstance(outcome, Exception):
-            return outcome
-        job, answer = outcome
         metrics, slot = self.metrics, answer.slot or ""
         metrics.impressions(slot, answer.arm or "").inc()
+        metrics.answered_items.inc(len(answer.items))
+        catalog = self.versions.live.recommender.catalog
+        if new_items := catalog.count_new(item.item_id for item in answer.items):
+            metrics.answered_new_items.inc(new_items)
         if self._journal:
             self._journal.record(pending.request_id, pending.user_id, answer, job.plan.slot)
         if pending.store_failed:
@@ -216,6 +246,8 @@ class Service:
             answer.degraded.append("availability")
         if job.unknown_items:
             metrics.unknown_items.inc(len(job.unknown_items))
+        for mistake in job.mistakes:
+            metrics.mistakes(mistake.rule, slot).inc()
         return answer
 
 

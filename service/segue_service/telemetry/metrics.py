@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from prometheus_client import (
     GC_COLLECTOR,
@@ -20,6 +20,7 @@ from prometheus_client import (
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
+from segue.ranking.mistakes import Rule
 from segue_service.errors import CODES
 
 SECONDS = [
@@ -60,6 +61,11 @@ class Metrics(Collector):
         self.fallbacks = cache(
             self._counter(
                 "segue_fallbacks_total", "Answers given with less than was asked.", "reason", "slot"
+            ).labels
+        )
+        self.mistakes = cache(
+            self._counter(
+                "segue_mistakes_total", "Filters, boosts and pins that did nothing.", "rule", "slot"
             ).labels
         )
         self.impressions = cache(
@@ -119,6 +125,8 @@ class Metrics(Collector):
             self.request_seconds(model, mode or "", slot)
         for reason in FALLBACK_REASONS:
             self.fallbacks(reason, slot)
+        for rule in get_args(Rule):
+            self.mistakes(rule, slot)
 
     def set_version(self, version: str, device: str, created: float) -> None:
         before, self._live_version = self._live_version, self._model_info.labels(device, version)

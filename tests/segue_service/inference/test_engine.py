@@ -18,7 +18,7 @@ def pending(**fields):
 
 def work(engine, is_bulk=False, is_large=False, **fields):
     request = pending(**fields)
-    return engine.work(request, engine.rules(request), is_bulk, is_large)
+    return engine.work(request, engine.filled(request), is_bulk, is_large)
 
 
 def statuses(outcomes):

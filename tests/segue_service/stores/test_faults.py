@@ -166,7 +166,7 @@ def test_on_a_full_disk_events_get_503_reads_go_on_and_writes_recover(bundle):
         worker.rlimit(resource.RLIMIT_FSIZE, (1, limits[1]))
         assert send(server, 1).status_code == 503
         assert stored(server) == before
-        assert server.http.post("/recommend", json={"user_id": "0:0"}).json()["unknown_items"]
+        assert server.http.post("/recommend", json={"user_id": "0:0"}).json()["degraded"] == []
         eventually(lambda: server.metric("segue_impressions_dropped_total") == 1)
         worker.rlimit(resource.RLIMIT_FSIZE, limits)
         assert send(server, 1).json() == {"accepted": 10, "duplicates": 0}
