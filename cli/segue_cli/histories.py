@@ -7,8 +7,8 @@ import typer
 
 from segue.readers.options import ReadOptions
 from segue_cli.console import BundleDir, Json, print_json, progress_bars, stdout
+from segue_cli.flag_groups import with_service_options
 from segue_cli.reading import LOG_HELP, print_short_report, with_read_options
-from segue_cli.serve import given, with_flags
 from segue_service.store_options import StoreOptions
 
 commands = typer.Typer()
@@ -16,14 +16,14 @@ commands = typer.Typer()
 
 @commands.command("import-history")
 @with_read_options
-@with_flags({"Histories": StoreOptions})
+@with_service_options({"Histories": StoreOptions})
 def import_history(
     bundle: BundleDir,
     log: Annotated[list[str], typer.Argument(metavar="LOG...", help=LOG_HELP)],
     as_json: Json = False,
     *,
     reading: ReadOptions,
-    **flags: Any,
+    flags: dict[str, Any],
 ) -> None:
     """Load existing users into the history store. Safe to repeat, and to run while serving."""
     import asyncio
@@ -34,7 +34,7 @@ def import_history(
     from segue_service.settings import StoreSettings
     from segue_service.stores.importing import import_log
 
-    settings = StoreSettings(bundle=bundle, **given(flags))
+    settings = StoreSettings(bundle=bundle, **flags)
     recorded = Bundle(bundle).peek().manifest.reading
     events = read_log(log, reading.over(ReadOptions.model_validate(recorded)))
     print_short_report(events, None)

@@ -1,14 +1,12 @@
 """The flags that name the service's store, and what other commands take from it."""
 
-import functools
-import inspect
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
 from segue_cli.console import stderr
+from segue_cli.flag_groups import flag_group
 
 if TYPE_CHECKING:
     from segue.data.event_log import EventLog
@@ -34,25 +32,15 @@ class StoreFlags(NamedTuple):
         return StoreClient(bundle, *self)
 
 
-def with_store_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Replace a command's `store` parameter with one flag for each field of `StoreFlags`."""
+def _flag(name: str) -> Any:
+    metavar = name.rpartition("_")[2].upper()
+    option = typer.Option(help=HELP[name], metavar=metavar, rich_help_panel="The service's store")
+    return Annotated[str | None, option]
 
-    @functools.wraps(command)
-    def run(**arguments: Any) -> None:
-        store = StoreFlags(*(arguments.pop(name, None) for name in HELP))
-        command(**arguments, store=store)
 
-    own = inspect.signature(command, eval_str=True).parameters
-    parameters = [parameter for name, parameter in own.items() if name != "store"]
-    for name, text in HELP.items():
-        metavar = name.rpartition("_")[2].upper()
-        option = typer.Option(help=text, metavar=metavar, rich_help_panel="The service's store")
-        annotation = Annotated[str | None, option]
-        kind = inspect.Parameter.KEYWORD_ONLY
-        parameters.append(inspect.Parameter(name, kind, default=None, annotation=annotation))
-    vars(run)["__signature__"] = inspect.Signature(parameters)
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return run
+with_store_flags = flag_group(
+    "store", {name: _flag(name) for name in HELP}, lambda given: StoreFlags(**given)
+)
 
 
 def skip_erased(log: "EventLog", store: StoreFlags, bundle: Path) -> "EventLog":
