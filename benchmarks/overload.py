@@ -4,8 +4,6 @@ Each run measures capacity with up to 32 callers, and then sends at a fixed rate
 replies come. A last run has callers who retry at once when they are refused.
 """
 
-import resource
-
 import uvloop
 
 from benchmarks.harness.arguments import bundle_parser
@@ -43,8 +41,6 @@ def main():
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--model", default="blend")
     options = parser.parse_args()
-    # Every request in flight needs a connection.
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     histories = read_histories(options.bundle, options.log).values()
     requests = [message("/recommend", {"history": h, "model": options.model}) for h in histories]
     with segue_server(options.bundle, "--deadline-ms", DEADLINE_MS) as server:

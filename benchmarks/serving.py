@@ -33,7 +33,10 @@ DEADLINE_MS = "30000"
 """So long that no server refuses a request."""
 PEERS = {
     "empty": ["uvicorn", "benchmarks.harness.empty_route:app", "--no-access-log"],
-    "mosec": ["benchmarks.harness.mosec_peer", "--address", "127.0.0.1", "--timeout", DEADLINE_MS],
+    "mosec": [
+        *("benchmarks.harness.mosec_peer", "--address", "127.0.0.1"),
+        *("--timeout", DEADLINE_MS, "--capacity", "100000"),
+    ],
 }
 MODELS = {
     "popular": {"model": "popular"},
@@ -96,11 +99,11 @@ def items_of(target, body):
 
 
 async def p99_ms(target, rate):
+    """Infinite if any request fails."""
     requests = [message("/recommend", body) for body in target.bodies]
     with Callers(target.url) as callers:
         run = await callers.at_rate(requests, rate, seconds=1)
-    assert run.statuses.keys() == {200}, run.statuses
-    return run.milliseconds(99)
+    return run.milliseconds(99) if run.statuses.keys() == {200} else np.inf
 
 
 def measure(targets, rounds):

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import os
+import resource
 import subprocess
 
 import httpx
@@ -13,6 +14,9 @@ from servers import SEGUE, eventually, free_port, serving
 LOAD_CORE, SERVER_CORE = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))
 ON_SERVER_CORE = ["taskset", "-c", str(SERVER_CORE)]
 MOST_EVENTS_PER_CALL = 1_000
+
+# Every request in flight needs a connection, here and in the servers, which inherit this limit.
+resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
 
 
 def segue_server(bundle, *flags, checkout=None, env=None):
