@@ -90,7 +90,7 @@ def demo(
         if serve:
             url = f"http://127.0.0.1:{port}"
             stderr.print(
-                f"Open {url} for the playground, or try:\n  curl {url}/recommend "
+                f"Open {url} for the console, or try:\n  curl {url}/recommend "
                 """--json '{"history": ["tent-plus"], "include": ["title"]}'"""
                 f"\n  curl {url}/recommend "
                 """--json '{"cart": ["grinder-plus"], "include": ["title"]}'"""
@@ -128,7 +128,7 @@ def _start_trend(url: str, shoppers: int) -> None:
         item_id, before = least_trending(client), None
         stderr.print(
             f"Shoppers are now discovering {item_id}, which hardly anyone took. To watch it climb "
-            f"with no retraining, choose the model `trending` at {url}, or repeat:\n"
+            f"with no retraining, open {url}/?page=now, or repeat:\n"
             f"""  curl {url}/recommend --json '{{"model": "trending"}}'"""
         )
         for place in start_trend(client, item_id):

@@ -140,6 +140,20 @@ class Stored(NamedTuple):
     duplicates: int
 
 
+class Updated(NamedTuple):
+    updated: int
+    new_items: list[str]
+    """The IDs that the catalog lacked, and now has. A mistyped one shows here."""
+    new_columns: list[str]
+
+
+class Unavailable(int):
+    """How many items are unavailable."""
+
+    new_items: Sequence[str] = ()
+    """The call's IDs that Segue has never met. A mistyped one shows here."""
+
+
 class ServiceError(SegueError):
     """The service refused a call, or could not be reached."""
 
@@ -265,10 +279,38 @@ def merge(user_id: Id, guest_id: Id) -> Call[int]:
 
 def set_availability(
     unavailable: Iterable[Id], available: Iterable[Id], replace: bool
-) -> Call[int]:
+) -> Call[Unavailable]:
+    def read(reply: Any) -> Unavailable:
+        count = Unavailable(reply["unavailable"])
+        count.new_items = reply.get("new_items", [])
+        return count
+
     body = {"unavailable": unavailable, "available": available, "replace": replace}
     # A repeat could undo a change that someone else made in between.
-    return Call("PUT", "items/availability", itemgetter("unavailable"), body, repeatable=False)
+    return Call("PUT", "items/availability", read, body, repeatable=False)
+
+
+def unavailable() -> Call[list[str]]:
+    return Call("GET", "items/availability", itemgetter("unavailable"))
+
+
+def put_items(items: Iterable[Mapping[str, Any]]) -> Call[Updated]:
+    def read(reply: Any) -> Updated:
+        return Updated(*map(reply.__getitem__, Updated._fields))
+
+    if hasattr(items, "columns"):
+        raise RequestError('items: is a data frame. Pass its rows, as `to_dict("records")`.')
+    # As with availability, a repeat could undo someone else's change.
+    return Call("PUT", "items", read, {"items": items}, repeatable=False)
+
+
+def get_items(item_ids: Iterable[Id]) -> Call[list[dict[str, Any]]]:
+    return Call("GET", f"items?{_id_query(item_ids)}", itemgetter("items"))
+
+
+def drop_edits(item_ids: Iterable[Id]) -> Call[int]:
+    path = f"items/edits?{_id_query(item_ids)}"
+    return Call("DELETE", path, itemgetter("dropped"), repeatable=False)
 
 
 def search(text: str, limit: int) -> Call[list[dict[str, Any]]]:
@@ -282,6 +324,13 @@ def model() -> Call[dict[str, Any]]:
 def _user_path(user_id: Id, route: str) -> str:
     # Dots too, or the IDs "." and ".." would be read as steps in the path.
     return f"users/{quote(str(user_id), safe='').replace('.', '%2E')}/{route}"
+
+
+def _id_query(item_ids: Iterable[Id]) -> httpx.QueryParams:
+    ids = [item_ids] if isinstance(item_ids, str | int) else list(map(str, item_ids))
+    if not ids:  # `GET /items` with no ID is a search.
+        raise RequestError("item_ids: give at least one.")
+    return httpx.QueryParams(id=ids)
 
 
 def _request(fields: Mapping[str, Any]) -> dict[str, Any]:

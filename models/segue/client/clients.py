@@ -24,6 +24,8 @@ from segue.client.calls import (
     ServiceError,
     SimilarOptions,
     Stored,
+    Unavailable,
+    Updated,
     Upload,
     UserEvent,
     UserOptions,
@@ -89,9 +91,25 @@ class Client:
 
     def set_availability(
         self, *, unavailable: Iterable[Id] = (), available: Iterable[Id] = (), replace: bool = False
-    ) -> int:
+    ) -> Unavailable:
         """Say which items must not be returned, and get how many there now are."""
         return self._send(calls.set_availability(unavailable, available, replace))
+
+    def unavailable(self) -> list[str]:
+        """The items that are switched off."""
+        return self._send(calls.unavailable())
+
+    def put_items(self, items: Iterable[Mapping[str, Any]]) -> Updated:
+        """Add or change up to 1,000 items, all or none. A column that is left out stays."""
+        return self._send(calls.put_items(items))
+
+    def get_items(self, item_ids: Iterable[Id]) -> list[dict[str, Any]]:
+        """What Segue holds of up to 100 items. Unknown IDs are left out."""
+        return self._send(calls.get_items(item_ids))
+
+    def drop_edits(self, item_ids: Iterable[Id]) -> int:
+        """Undo `put_items` for up to 100 items, and say how many of them Segue knew."""
+        return self._send(calls.drop_edits(item_ids))
 
     def search(self, text: str, limit: int = 20) -> list[dict[str, Any]]:
         """The items whose title has these words."""
@@ -189,9 +207,25 @@ class AsyncClient:
 
     async def set_availability(
         self, *, unavailable: Iterable[Id] = (), available: Iterable[Id] = (), replace: bool = False
-    ) -> int:
+    ) -> Unavailable:
         """Say which items must not be returned, and get how many there now are."""
         return await self._send(calls.set_availability(unavailable, available, replace))
+
+    async def unavailable(self) -> list[str]:
+        """The items that are switched off."""
+        return await self._send(calls.unavailable())
+
+    async def put_items(self, items: Iterable[Mapping[str, Any]]) -> Updated:
+        """Add or change up to 1,000 items, all or none. A column that is left out stays."""
+        return await self._send(calls.put_items(items))
+
+    async def get_items(self, item_ids: Iterable[Id]) -> list[dict[str, Any]]:
+        """What Segue holds of up to 100 items. Unknown IDs are left out."""
+        return await self._send(calls.get_items(item_ids))
+
+    async def drop_edits(self, item_ids: Iterable[Id]) -> int:
+        """Undo `put_items` for up to 100 items, and say how many of them Segue knew."""
+        return await self._send(calls.drop_edits(item_ids))
 
     async def search(self, text: str, limit: int = 20) -> list[dict[str, Any]]:
         """The items whose title has these words."""

@@ -123,6 +123,16 @@ class LiveCounts:
         index = self._values.index
         return [index.get(value_name(name, context.get(name, "")), -1) for name in self.columns]
 
+    def context_values(self) -> dict[str, list[str]]:
+        """Each context column's values that have been met, the most frequent first."""
+        groups = dict(self._values.index)  # A fold may add to it meanwhile.
+        names = sorted(groups, key=lambda name: -self.tables.totals[groups[name], LONGEST])
+        starts = {column: value_name(column, "") for column in self.columns}
+        return {
+            column: [name.removeprefix(start) for name in names if name.startswith(start)]
+            for column, start in starts.items()
+        }
+
     def order(self, group: int, span: int) -> Ints:
         """The group's items that can be offered, the most taken first."""
         orders = self._orders  # A fold replaces it, so an order made meanwhile is not kept.
