@@ -1,25 +1,74 @@
-"""A small shop back end that uses Segue: events, a guest who logs in, and a sold-out item.
+"""A small shop's back end on Segue: its home page, product page and search page.
 
 With `make demo` running, `python examples/shop.py` takes one visitor through the shop. It reads
-SEGUE_URL, and SEGUE_ADMIN_KEY if the service has keys.
+SEGUE_URL, and SEGUE_ADMIN_KEY if the service has keys. In a real shop, put each row's fields in a
+slot, so that merchandisers can change them without a release.
 """
 
 import logging
 import os
 import time
 import uuid
+from typing import Any, NamedTuple
 
-from segue.client import Client, ServiceError
+from segue.client import Client, Reply, ServiceError
+
+ENDLESS = "More to explore"
+HOME = {
+    "For you": {"k": 3, "diversity": 0.3, "boost": [{"column": "price", "power": 0.5}]},
+    "Trending": {"k": 3, "model": "trending", "max_per": {"category": 1}},
+    "Gifts under 20": {
+        "k": 3,
+        "filter": {"price": {"lte": 20}},
+        "pin": [{"item_id": "cups-basic", "position": 1, "until": "2040-12-25"}],
+    },
+    ENDLESS: {"k": 4, "max_per": {"category": 2}, "cursor": True},
+}
+
+
+class Shelf(NamedTuple):
+    items: list[str]
+    request_id: str | None = None
+    """Put it in each item's link, so that a click is credited to this list."""
+    cursor: str | None = None
+
+    @classmethod
+    def of(cls, reply: Reply) -> "Shelf":
+        return cls([item.item_id for item in reply.items], reply.request_id, reply.cursor)
 
 
 class Shop:
-    """Call these from your own routes. `visitor` is a user's ID, or a guest's session ID."""
+    """Call these from your own routes. `visitor` is a user's ID, or a guest's session ID.
+
+    Every page still loads when Segue doesn't answer.
+    """
 
     def __init__(self, segue: Client) -> None:
         self._segue = segue
 
-    def viewed(self, visitor: str, item_id: str) -> None:
-        event = {"user_id": visitor, "item_id": item_id, "timestamp": time.time()}
+    def home_page(self, visitor: str) -> dict[str, Shelf]:
+        return self._shelves(visitor, HOME)
+
+    def more(self, visitor: str, cursor: str) -> Shelf:
+        """The home page's last row goes on as the visitor scrolls, until its cursor is None."""
+        rows = {ENDLESS: HOME[ENDLESS] | {"cursor": cursor}}
+        return self._shelves(visitor, rows).get(ENDLESS, Shelf([]))
+
+    def product_page(self, visitor: str, item_id: str) -> dict[str, Shelf]:
+        rows = {
+            "Goes well with it": {"k": 3, "max_per": {"brand": 2}},
+            "Similar": {"k": 3, "item_id": item_id},
+        }
+        return self._shelves(visitor, rows, cart=[item_id])
+
+    def search_page(self, visitor: str, words: str) -> Shelf:
+        """The search engine's results, moved a little toward what this visitor would buy."""
+        results = self._search_engine(words)
+        row = {"candidates": results, "candidate_weight": 0.6, "exclude_seen": False}
+        return self._shelves(visitor, {words: row}).get(words, Shelf(results))
+
+    def viewed(self, visitor: str, item_id: str, request_id: str | None = None) -> None:
+        event = {"user_id": visitor, "item_id": item_id, "request_id": request_id}
         self._segue.send_events([event])
 
     def logged_in(self, session_id: str, user_id: str) -> None:
@@ -28,31 +77,45 @@ class Shop:
     def stock_changed(self, item_id: str, left: int) -> None:
         self._segue.set_availability(**{"available" if left else "unavailable": [item_id]})
 
-    def shelf(self, visitor: str) -> list[str]:
-        """What to suggest. A page should still load when Segue doesn't answer."""
+    def _shelves(self, visitor: str, rows: dict[str, Any], **user: Any) -> dict[str, Shelf]:
         try:
-            answer = self._segue.recommend(user_id=visitor, k=3, max_per={"brand": 2})
+            replies = self._segue.recommend_page(rows.values(), user_id=visitor, **user)
         except ServiceError:
             logging.exception("No suggestions")
-            return []
-        return [item.item_id for item in answer.items]
+            return {}
+        return dict(zip(rows, map(Shelf.of, replies), strict=True))
+
+    def _search_engine(self, words: str) -> list[str]:
+        """Stands in for your own."""
+        return [item["item_id"] for item in self._segue.search(words)]
+
+
+def show(title: str, shelves: dict[str, Shelf]) -> None:
+    print(f"\n{title}")
+    for heading, shelf in shelves.items():
+        print(f"  {heading}:", *shelf.items)
 
 
 def visit(shop: Shop) -> None:
     session_id, user_id = f"guest-{uuid.uuid4()}", f"customer-{uuid.uuid4()}"
-    print("A new guest sees what is popular:", *shop.shelf(session_id))
+    show("A new guest's home page", shop.home_page(session_id))
+    results = shop.search_page(session_id, "tent")
+    show("A search", {"tent": results})
 
-    shop.viewed(session_id, "tent-plus")
-    print("After looking at a tent:", *shop.shelf(session_id))
+    shop.viewed(session_id, "tent-plus", results.request_id)
+    show("The page of tent-plus", shop.product_page(session_id, "tent-plus"))
 
     shop.logged_in(session_id, user_id)
-    shelf = shop.shelf(user_id)
-    print("After logging in:", *shelf)
+    home = shop.home_page(user_id)
+    show("The home page after logging in", home)
+    if cursor := home[ENDLESS].cursor:
+        show("Scrolling down", {ENDLESS: shop.more(user_id, cursor)})
 
-    shop.stock_changed(shelf[0], left=0)
+    first = home["For you"].items[0]
+    shop.stock_changed(first, left=0)
     time.sleep(1)  # Every worker knows within a second.
-    print("Once the first is sold out:", *shop.shelf(user_id))
-    shop.stock_changed(shelf[0], left=20)
+    show(f"The home page once {first} is sold out", shop.home_page(user_id))
+    shop.stock_changed(first, left=20)
 
 
 if __name__ == "__main__":

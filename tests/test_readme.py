@@ -74,15 +74,6 @@ def test_the_curl_command_gives_the_item_that_the_readme_shows(demo):
     assert f'"title": "{item["title"]}"' in README
 
 
-def test_the_example_shop_keeps_a_guest_s_history_and_drops_what_is_sold_out(served):
-    lines = run("python examples/shop.py", SEGUE_URL=served).splitlines()
-    new, guest, user, sold_out = (line.split(": ")[1].split() for line in lines)
-    assert new != guest == user
-    assert user[0].startswith("sleeping-bag")
-    assert user[0] not in sold_out
-    assert len(sold_out) == 3
-
-
 def test_the_python_program_prints_what_the_service_answers(own_data, served):
     programs = re.findall("```python\n(.*?)```", README, re.DOTALL)
     [program] = [each for each in programs if "Recommender.load" in each]

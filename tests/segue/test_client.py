@@ -5,7 +5,7 @@ import json
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -121,6 +121,20 @@ def test_a_list_is_steered_as_in_python(server, connect, recommender):
     assert [item.item_id for item in reply.items] == [item.item_id for item in expected.items]
     assert [item.item_id for item in reply.items[:2]] == [ids[2], ids[1]]
     assert (len(reply.items), reply.unknown_candidates) == (4, ["no such item"])
+
+
+def test_a_page_and_its_endless_row_are_as_in_python(server, connect, recommender):
+    client, history = connect(server.url), ["tent-plus"]
+    sale = {"column": "price", "from": date(2020, 1, 1)}
+    rows = [{"item_id": "lead-pro", "k": 3}, {"boost": [sale], "diversity": 0.5, "cursor": True}]
+    replies, expected = (own.recommend_page(rows, history) for own in (client, recommender))
+    assert [(r.cursor, r.is_paged) for r in replies] == [(None, False), (expected[1].cursor, True)]
+    more = rows[1] | {"cursor": replies[1].cursor}
+    replies.append(client.recommend(history, **more))
+    expected.append(recommender.recommend(history, **more))
+    assert [[i.item_id for i in r.items] for r in replies] == [
+        [i.item_id for i in r.items] for r in expected
+    ]
 
 
 def test_a_slots_k_applies_unless_the_caller_gives_one(server, connect):

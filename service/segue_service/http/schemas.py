@@ -45,7 +45,7 @@ class BatchRequest(Body):
 
     @model_validator(mode="after")
     def _limit_results(self) -> Self:
-        if sum(r.k for r in self.requests if isinstance(r, Request)) > MAX_BATCH_RESULTS:
+        if sum(r.length for r in self.requests if isinstance(r, Request)) > MAX_BATCH_RESULTS:
             raise ValueError(f"requests: their k add up to over {MAX_BATCH_RESULTS:,} results.")
         return self
 
@@ -97,7 +97,12 @@ class Reply(TypedDict):
     degraded: list[str]
     slot: NotRequired[str]
     arm: NotRequired[str]
+    cursor: NotRequired[str | None]
     explanation: NotRequired[dict[str, Any]]
+
+
+class PageReply(TypedDict):
+    rows: list[Reply]
 
 
 class Error(TypedDict):

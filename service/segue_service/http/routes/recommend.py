@@ -7,12 +7,16 @@ from typing import Any
 from starlette.responses import Response
 
 from segue.ranking.recommendation import Recommendation
-from segue.ranking.request import SimilarRequest
 from segue_service.http.access import Role
 from segue_service.http.endpoints import Call, allow, new_router, to_json
 from segue_service.http.errors import as_failure
-from segue_service.http.schemas import BatchReply, BatchRequest, Reply
-from segue_service.inference.pending import Caller, RecommendRequest
+from segue_service.http.schemas import BatchReply, BatchRequest, PageReply, Reply
+from segue_service.inference.pending import (
+    Caller,
+    RecommendPageRequest,
+    RecommendRequest,
+    SimilarItemsRequest,
+)
 from segue_service.inference.service import Answer
 
 router = new_router("Recommendations")
@@ -25,6 +29,14 @@ async def recommend(call: Call, body: RecommendRequest) -> dict[str, Any]:
     return _reply(call, await call.service.recommend(body, call.caller))
 
 
+@router.post("/recommend/page", response_model=PageReply)
+@allow(Role.USER, users=lambda body: [body.user_id])
+async def recommend_page(call: Call, body: RecommendPageRequest) -> dict[str, Any]:
+    """Several lists for one user, with no item twice. Each has a `request_id` of its own."""
+    rows = enumerate(await call.service.recommend_page(body, call.caller))
+    return {"rows": [_reply(call, answer, call.caller.batch_id(row)) for row, answer in rows]}
+
+
 @router.post("/recommend/batch", response_model=BatchReply)
 @allow(Role.USER, users=lambda body: [getattr(each, "user_id", None) for each in body.requests])
 async def recommend_batch(call: Call, body: BatchRequest) -> Response:
@@ -35,16 +47,16 @@ async def recommend_batch(call: Call, body: BatchRequest) -> Response:
 
 
 @router.post("/similar", response_model=Reply)
-@allow(Role.USER, users=lambda body: [])
-async def similar(call: Call, body: SimilarRequest) -> dict[str, Any]:
+@allow(Role.USER, users=lambda body: [body.user_id])
+async def similar(call: Call, body: SimilarItemsRequest) -> dict[str, Any]:
     """The items nearest to one item."""
     return _reply(call, await call.service.recommend(body, call.caller))
 
 
-def _reply(call: Call, answer: Recommendation) -> dict[str, Any]:
+def _reply(call: Call, answer: Recommendation, row_id: str | None = None) -> dict[str, Any]:
     labels = answer.model, answer.mode or "", answer.slot or ""
     call.service.metrics.request_seconds(*labels).observe(perf_counter() - call.started)
-    return answer.to_reply(call.caller.request_id)
+    return answer.to_reply(row_id or call.caller.request_id)
 
 
 def _batch_json(answers: list[Answer], caller: Caller) -> bytes:
