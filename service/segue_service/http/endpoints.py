@@ -125,6 +125,7 @@ class Endpoint(APIRoute):
 
     async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
         call, headers = Call(scope, receive), dict(scope["headers"])
+        call.caller.is_preview = b"x-segue-preview" in headers
         try:
             if scope["method"] not in (self.methods or ()):
                 self._check_method(scope)

@@ -53,6 +53,8 @@ class Caller:
     """Whether it has closed its connection, so that its queued work can be dropped."""
     sent_large_body: bool = False
     """Whether its body has too many values to work through on the event loop."""
+    is_preview: bool = False
+    """Whether it only tries a request out, so that its lists are not recorded or counted."""
 
     def batch_id(self, row: int) -> str:
         """Each list of a batch has an ID of its own, for events to refer to."""
