@@ -10,17 +10,19 @@ import hashlib
 import inspect
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_type_hints
 
 import numba
 import numpy as np
+from llvmlite.binding import get_host_cpu_features
 from numba import types
 from numba.extending import register_jitable
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _Bools = NDArray[np.bool_]
@@ -41,23 +43,54 @@ Flags = Annotated[_Bools, array(types.boolean)]
 Matrix = Annotated[_Floats, array(types.float32, 2)]
 Int64Matrix = Annotated[_Ints, array(types.int64, 2)]
 Masks = Annotated[_Bools, array(types.boolean, 2)]
+Columns = Annotated[_Floats, array(types.float32, 2, writable=True)]
 Scratch = Annotated[_Ints, array(types.int32, writable=True)]
 """From `scratch`: zeros, which a loop may write to, and must set back."""
 
 SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
 # Sums may be reordered, which lets them use vector instructions. NaN and infinity keep their rules.
-OPTIONS = {
-    "nogil": True,
-    "no_cfunc_wrapper": True,
-    "fastmath": {"reassoc", "contract"},
-    "error_model": "numpy",
+ARITHMETIC = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
+OPTIONS = {"nogil": True, "no_cfunc_wrapper": True, **ARITHMETIC}
+WIDEST_LEVEL = "x86-64-v4"
+LEVELS = {
+    "x86-64-v3": "avx avx2 bmi bmi2 cx16 f16c fma lzcnt movbe popcnt sahf sse4.2 xsave",
+    WIDEST_LEVEL: "avx512f avx512bw avx512cd avx512dq avx512vl",
 }
+"""The standard levels of x86-64, and the instructions that each adds."""
+
+
+def cpu_level(features: Mapping[str, bool]) -> str:
+    """The highest level that a CPU reaches. ARM's vector instructions are in its `generic`."""
+    reached = takewhile(lambda level: all(map(features.get, LEVELS[level].split())), LEVELS)
+    return ["generic", *reached][-1]
+
+
+# Code for a level, unlike code for one model of CPU, can be compiled ahead on another machine.
+if numba.config.CPU_NAME is None:
+    numba.config.CPU_NAME, numba.config.CPU_FEATURES = cpu_level(get_host_cpu_features()), ""
+
+
+def read_only(values: ArrayLike, kind: Any) -> NDArray[Any]:
+    """For a named tuple's field, which unlike an argument must have exactly its annotated type."""
+    view = np.ascontiguousarray(values, kind).view()
+    view.flags.writeable = False
+    return view
+
+
+def _numba_type(hint: Any) -> Any:
+    if hasattr(hint, "__metadata__"):
+        return hint.__metadata__[-1]
+    return SCALARS.get(hint) or types.BaseTuple.from_types(_numba_types(hint), hint)
+
+
+def _numba_types(annotated: Any) -> tuple[Any, ...]:
+    """Of a function's arguments, or of a named tuple's fields."""
+    hints = get_type_hints(annotated, include_extras=True)
+    return tuple(_numba_type(hint) for name, hint in hints.items() if name != "return")
 
 
 def compiled(function: Function) -> Function:
-    hints = get_type_hints(function, include_extras=True)
-    del hints["return"]
-    signature = tuple(SCALARS.get(hint) or hint.__metadata__[-1] for hint in hints.values())
+    signature = _numba_types(function)
     # Numba compiles again only when a loop's own file changes, though it builds in the callees and
     # constants of others. It names the cache after the loop, so the name says what those were.
     function.__qualname__ = f"{function.__name__}_{_digest(Path(inspect.getfile(function)))}"
@@ -85,7 +118,12 @@ def _digest(path: Path) -> str:
 
 def compilable(function: Function) -> Function:
     """Let compiled loops call this function. Python still calls it as it is."""
-    return register_jitable(function)
+    return register_jitable(**ARITHMETIC)(function)
+
+
+def inlined(function: Function) -> Function:
+    """`compilable`, for a small function that must become part of its caller's loop."""
+    return register_jitable(forceinline=True, **ARITHMETIC)(function)
 
 
 _of_thread = threading.local()

@@ -102,54 +102,62 @@ def _slot(keys: Any, counts: Any, row: int, item: int, units: Any) -> int:
 
 
 @compilable
-def _new_pair_row(tables: Tables, item: int) -> None:
+def _new_pair_row(
+    item: int, rows: Any, owners: Any, keys: Any, counts: Any, taken: Any, state: Any
+) -> None:
     """Of the next few rows, the item takes a free one, or else that of the least taken item."""
-    owners, first = tables.pair_owners, int(tables.state[HAND])
+    first = int(state[HAND])
     row, least = first, np.inf
     for other in range(first, min(first + WAYS, len(owners))):
-        strength = tables.taken[owners[other] - 1, SPANS - 2] if owners[other] else -1.0
+        strength = taken[owners[other] - 1, SPANS - 2] if owners[other] else -1.0
         if strength < least:
             row, least = other, strength
-    tables.state[HAND] = (first + WAYS if owners[row] else row + 1) % len(owners)
+    state[HAND] = (first + WAYS if owners[row] else row + 1) % len(owners)
     if owners[row]:
-        tables.pair_rows[owners[row] - 1] = 0
-        tables.pair_keys[row] = 0
-        tables.pair_counts[row] = 0
-    owners[row], tables.pair_rows[item] = item + 1, row + 1
+        rows[owners[row] - 1] = 0
+        for slot in range(keys.shape[1]):
+            keys[row, slot] = 0
+            for column in range(2 * SPANS):
+                counts[row, slot, column] = 0
+    owners[row], rows[item] = item + 1, row + 1
 
 
 @compilable
 def _rescale(counts: Any, units: Any) -> None:
     """Zeros are not written to, so the memory that nothing has used stays free."""
-    flat = counts.reshape(-1)
-    for at in range(len(flat)):
+    flat = counts.flat
+    for at in range(counts.size):
         if flat[at] != 0:
             count = flat[at] / units[at % SPANS]
             flat[at] = count if count > 1e-9 else 0
 
 
 @compilable
-def _advance(tables: Tables, time: float) -> None:
-    half_lives, units, leaders, state = tables[:4]
-    seconds = min(time - state[CLOCK], LONGEST_STEP * half_lives[0])
+def _advance(
+    time: float,
+    half_lives: Any,
+    units: Any,
+    leaders: Any,
+    state: Any,
+    witnesses: Any,
+    taken: Any,
+    totals: Any,
+) -> bool:
+    """Move the clock on. True if a unit has grown too large."""
+    seconds, is_large = min(time - state[CLOCK], LONGEST_STEP * half_lives[0]), False
     for span in range(SPANS):
         before = units[span]
         faded = before * np.exp2(seconds / half_lives[span])
         units[span] = max(before, min(faded, leaders[span] / LEAST_LEADER))
+        is_large |= units[span] > LARGEST_UNIT
         # The events that showed the silence to be over happened after it, and must not fade.
         for witness in range(int(state[AHEAD]) - 1):
-            item = tables.witnesses[witness]
-            tables.taken[item, span] += units[span] - before
-            tables.totals[ALL, span] += units[span] - before
-            leaders[span] = max(leaders[span], tables.taken[item, span])
+            item = witnesses[witness]
+            taken[item, span] += units[span] - before
+            totals[ALL, span] += units[span] - before
+            leaders[span] = max(leaders[span], taken[item, span])
     state[CLOCK] = time
-    if units.max() > LARGEST_UNIT:
-        _rescale(tables.taken, units)
-        _rescale(tables.totals, units)
-        _rescale(tables.group_counts, units)
-        _rescale(tables.pair_counts, units)
-        for span in range(SPANS):
-            leaders[span], units[span] = leaders[span] / units[span], 1
+    return is_large
 
 
 @compiled
@@ -163,20 +171,25 @@ def fold(
 ) -> None:
     """The arguments are those of `Records`, with the tables' own numbers for items and groups."""
     half_lives, units, leaders, state, witnesses, taken, users, first_met = tables[:8]
-    totals, group_keys, group_counts, pair_rows, _, pair_keys, pair_counts = tables[8:]
+    totals, group_keys, group_counts, pair_rows, owners, pair_keys, pair_counts = tables[8:]
     weights = np.empty(SPANS)
     for event, time in enumerate(times):
-        item = items[event, 0]
+        item, moves_on = items[event, 0], False
         if time > state[CLOCK] + half_lives[0]:
             witnesses[int(state[AHEAD])] = item
             state[AHEAD] += 1
-            if state[AHEAD] == WITNESSES:
-                _advance(tables, time)
-                state[AHEAD] = 0
+            moves_on = state[AHEAD] == WITNESSES
         elif time > state[CLOCK] - half_lives[0]:
+            state[AHEAD], moves_on = 0, time > state[CLOCK]
+        if moves_on:
+            if _advance(time, half_lives, units, leaders, state, witnesses, taken, totals):
+                _rescale(taken, units)
+                _rescale(totals, units)
+                _rescale(group_counts, units)
+                _rescale(pair_counts, units)
+                for span in range(SPANS):
+                    leaders[span], units[span] = leaders[span] / units[span], 1
             state[AHEAD] = 0
-            if time > state[CLOCK]:
-                _advance(tables, time)
 
         age = state[CLOCK] - time if time < state[CLOCK] else 0.0
         for span in range(SPANS):
@@ -212,7 +225,7 @@ def fold(
             for direction in range(1 + shares):
                 seed, target = (item, other) if direction else (other, item)
                 if not pair_rows[seed]:
-                    _new_pair_row(tables, seed)
+                    _new_pair_row(seed, pair_rows, owners, pair_keys, pair_counts, taken, state)
                 row = pair_rows[seed] - 1
                 slot = _slot(pair_keys, pair_counts, row, target, units)
                 for span in range(SPANS):

@@ -1,8 +1,14 @@
 """Loops over a list of items for each query: flat arrays, with an offset for each query."""
 
-import numpy as np
+from typing import Annotated
 
-from segue.kernels.compiling import Float32s, Int64Matrix, Int64s, Matrix, Scratch, compiled
+import numpy as np
+from numba import types
+
+from segue.kernels.compiling import Float32s, Int64s, Matrix, Scratch, array, compiled
+
+Halves = Annotated[Int64s, array(types.int16, 2)]
+"""The bits of 16-bit floats, for which Numba has no type."""
 
 
 @compiled
@@ -41,14 +47,12 @@ def merge(
     starts: Int64s,
     scored: Int64s,
     scores: Float32s,
-    other_offsets: Int64Matrix,
+    other_starts: Int64s,
     others: Int64s,
     least: float,
     slots: Scratch,
 ) -> tuple[Int64s, Int64s, Float32s]:
-    """Each query's `scored` items, then its other distinct ones. Those of `others` score at
-    least `least`. other_offsets: [sources, queries + 1], each counted from its source's start.
-    """
+    """Each query's `scored` items, then its other distinct ones. `others` score `least` or more."""
     offsets, end = np.zeros(len(starts), np.int64), 0
     items = np.empty(len(scored) + len(others), np.int64)
     merged = np.empty(len(items), np.float32)
@@ -57,21 +61,30 @@ def merge(
             items[end], merged[end] = scored[at], scores[at]
             end += 1
             slots[scored[at]] = end
-        first = 0
-        for source in range(len(other_offsets)):
-            for at in range(other_offsets[source, query], other_offsets[source, query + 1]):
-                item = others[first + at]
-                if not slots[item]:
-                    items[end], merged[end] = item, least
-                    end += 1
-                    slots[item] = end
-                elif merged[slots[item] - 1] < least:
-                    merged[slots[item] - 1] = least
-            first += other_offsets[source, -1]
+        for at in range(other_starts[query], other_starts[query + 1]):
+            item = others[at]
+            if not slots[item]:
+                items[end], merged[end] = item, least
+                end += 1
+                slots[item] = end
+            elif merged[slots[item] - 1] < least:
+                merged[slots[item] - 1] = least
         for at in range(offsets[query], end):
             slots[items[at]] = 0
         offsets[query + 1] = end
     return offsets, items[:end], merged[:end]
+
+
+@compiled
+def widened(halves: Halves, rows: Int64s) -> Matrix:
+    """These rows of a table of finite 16-bit floats, in 32 bits. NumPy takes ten times as long."""
+    found = np.empty((len(rows), halves.shape[1]), np.float32)
+    for at, row in enumerate(rows):
+        for axis in range(halves.shape[1]):
+            # The sign, exponent and fraction move to their places, and the factor mends the bias.
+            bits = np.int32(np.int32(halves[row, axis]) << 13 & ~0x70000000)
+            found[at, axis] = bits.view(np.float32) * np.float32(2.0**112)
+    return found
 
 
 @compiled

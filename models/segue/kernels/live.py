@@ -7,6 +7,7 @@ from numba import types
 from numpy.typing import NDArray
 
 from segue.kernels.compiling import (
+    Flags,
     Float64s,
     Int32s,
     Int64Matrix,
@@ -17,6 +18,7 @@ from segue.kernels.compiling import (
     compiled,
 )
 from segue.kernels.fold import ALL, FOLLOW_WINDOW, SPANS, WAYS, bucket
+from segue.kernels.selection import key_item, score_key, sort_falling
 
 Keys = Annotated[NDArray[Any], array(types.int32, 2)]
 Counts = Annotated[NDArray[Any], array(types.float32, 3)]
@@ -24,10 +26,34 @@ Totals = Annotated[NDArray[Any], array(types.float64, 2)]
 
 FOLLOWS, FOLLOWS_LAST, FOLLOWS_SHARE, TOGETHER_SHARE = range(0, 4 * SPANS, SPANS)
 """The first of `SPANS` rows of `votes`."""
+VOTERS = 10
+"""How many of a history's newest items vote."""
 SHRINKAGE = 5
 """Added to a seed's count, so that what one user did next doesn't look certain."""
 PRIOR_EVENTS = 2
 """How many events' worth of doubt a lift starts with."""
+
+
+@compiled
+def in_order(
+    slots: Int32s, keys: Int32s, counts: Matrix, by_item: bool, span: int, offered: Flags
+) -> tuple[Int32s, Int64s]:
+    """A group's slots with the most taken first, and those of their items that can be offered.
+
+    `counts` has a row for each item, or for each slot. `slots` are in the order of an earlier call,
+    which a few events change little, and so are quick to sort.
+    """
+    order, end = np.empty(len(slots), np.int64), 0
+    for at, slot in enumerate(slots):
+        count = counts[keys[slot] - 1 if by_item else slot, span] if keys[slot] else np.float32(-1)
+        order[at] = score_key(count, np.int64(slot))
+    sort_falling(order)
+    sorted_slots = np.empty(len(slots), np.int32)
+    for at in range(len(order)):
+        sorted_slots[at] = slot = key_item(order[at])
+        order[end] = item = keys[slot] - 1
+        end += item >= 0 and offered[item]
+    return sorted_slots, order[:end]
 
 
 @compiled
@@ -38,16 +64,26 @@ def votes(
     taken: Matrix,
     units: Float64s,
     starts: Int64s,
-    seeds: Int64s,
+    events: Int64s,
     slots: Scratch,
 ) -> tuple[Int64s, Int64s, Matrix]:
     """What each query's newest items, the seeds, say of other items. A seed weighs 1 / its age."""
     offsets, end = np.zeros(len(starts), np.int64), 0
-    items = np.empty(len(seeds) * keys.shape[1], np.int64)
-    columns = np.zeros((4 * SPANS, len(items)), np.float32)
+    items = np.empty(min(len(events), VOTERS * (len(starts) - 1)) * keys.shape[1], np.int64)
+    columns, factors = (
+        np.zeros((4 * SPANS, len(items)), np.float32),
+        np.empty(4 * SPANS, np.float32),
+    )
     for query in range(len(starts) - 1):
-        for back, seed in enumerate(seeds[starts[query] : starts[query + 1]]):
-            row, is_near = pair_rows[seed] - 1, back < FOLLOW_WINDOW
+        for back in range(min(VOTERS, starts[query + 1] - starts[query])):
+            seed, weight = events[starts[query + 1] - 1 - back], (back < FOLLOW_WINDOW) / (back + 1)
+            for span in range(SPANS):
+                whole = taken[seed, span] + SHRINKAGE * units[span]
+                factors[FOLLOWS + span] = weight / units[span]
+                factors[FOLLOWS_LAST + span] = (back == 0) / units[span]
+                factors[FOLLOWS_SHARE + span] = weight / whole
+                factors[TOGETHER_SHARE + span] = 1 / whole
+            row = pair_rows[seed] - 1
             for slot in range(keys.shape[1] if row >= 0 else 0):
                 item = keys[row, slot] - 1
                 if item < 0:
@@ -57,15 +93,11 @@ def votes(
                     end += 1
                     slots[item] = end
                 at = slots[item] - 1
-                for span in range(SPANS):
-                    follows = counts[row, slot, span] / (back + 1)
-                    whole = taken[seed, span] + SHRINKAGE * units[span]
-                    columns[FOLLOWS + span, at] += follows * is_near / units[span]
-                    columns[FOLLOWS_LAST + span, at] += follows * (back == 0) / units[span]
-                    columns[FOLLOWS_SHARE + span, at] += follows * is_near / whole
-                    columns[TOGETHER_SHARE + span, at] += counts[row, slot, SPANS + span] / whole
-        for item in items[offsets[query] : end]:
-            slots[item] = 0
+                for kind in range(0 if weight else TOGETHER_SHARE, 4 * SPANS):
+                    column = kind % SPANS + SPANS * (kind >= TOGETHER_SHARE)
+                    columns[kind, at] += counts[row, slot, column] * factors[kind]
+        for at in range(offsets[query], end):
+            slots[items[at]] = 0
         offsets[query + 1] = end
     return offsets, items[:end], columns
 

@@ -1,7 +1,7 @@
 """Summing what a few seed items say of their neighbours.
 
 A table of neighbours is sparse: item `i` has the entries `rows[i]:rows[i + 1]` of `neighbours` and
-`counts`. `room` is `most_neighbours` of the seeds.
+`counts`. A seed past the end of the table has none.
 """
 
 from enum import IntEnum
@@ -14,6 +14,7 @@ from segue.kernels.compiling import (
     Int64s,
     Matrix,
     Scratch,
+    compilable,
     compiled,
 )
 
@@ -29,11 +30,16 @@ class Count(IntEnum):
     EITHER = 5
 
 
-@compiled
-def most_neighbours(offsets: Int64s, seeds: Int64s) -> int:
+@compilable
+def _entries(rows: Int64s, seed: int) -> range:
+    return range(rows[min(seed, len(rows) - 1)], rows[min(seed + 1, len(rows) - 1)])
+
+
+@compilable
+def _most_neighbours(rows: Int64s, seeds: Int64s) -> int:
     total = 0
     for seed in seeds:
-        total += offsets[seed + 1] - offsets[seed]
+        total += len(_entries(rows, seed))
     return total
 
 
@@ -45,15 +51,15 @@ def count_followers(
     starts: Int64s,
     seeds: Int64s,
     weights: Float32s,
-    room: int,
     slots: Scratch,
 ) -> tuple[Int64s, Int64s, Matrix]:
     """Each query's distinct neighbours, with the columns of `Count`. Seeds are newest first."""
+    room = _most_neighbours(rows, seeds)
     offsets, items, end = np.zeros(len(starts), np.int64), np.empty(room, np.int64), 0
     columns = np.zeros((Count.EITHER.value + 1, room), np.float32)
     for query in range(len(starts) - 1):
         for at in range(starts[query], starts[query + 1]):
-            for row in range(rows[seeds[at]], rows[seeds[at] + 1]):
+            for row in _entries(rows, seeds[at]):
                 item, after, before = neighbours[row], counts[row, 0], counts[row, 1]
                 if not slots[item]:
                     items[end] = item
@@ -82,10 +88,10 @@ def damped_votes(
     starts: Int64s,
     seeds: Int64s,
     weights: Float32s,
-    room: int,
     slots: Scratch,
 ) -> tuple[Int64s, Int64s, Matrix]:
     """Each query's distinct neighbours, with the sum of their votes and of the votes' squares."""
+    room = _most_neighbours(rows, seeds)
     offsets, items, end = np.zeros(len(starts), np.int64), np.empty(room + 1, np.int64), 0
     columns = np.zeros((2, room), np.float32)
     for query in range(len(starts) - 1):
@@ -93,8 +99,9 @@ def damped_votes(
         for at in range(starts[query], starts[query + 1]):
             total += weights[at]
         for at in range(starts[query], starts[query + 1]):
-            weight = np.float32(100 * weights[at] / total * damping[seeds[at]])
-            for row in range(rows[seeds[at]], rows[seeds[at] + 1]):
+            of_seed = damping[seeds[at]] if seeds[at] < len(damping) else 0.0
+            weight = np.float32(100 * weights[at] / total * of_seed)
+            for row in _entries(rows, seeds[at]):
                 # Written without a branch on whether the item is new, which can't be predicted.
                 items[end] = item = neighbours[row]
                 is_new = slots[item] == 0

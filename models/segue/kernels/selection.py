@@ -5,37 +5,48 @@ item are packed into one integer, a key, and keys are compared. A batch's restri
 arrays of `search.selection.Restrictions`.
 """
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from numba import types
 
 from segue.kernels.compiling import (
+    Columns,
     Float32s,
     Int64s,
     Masks,
-    Matrix,
     Scratch,
     array,
     compilable,
     compiled,
 )
 
-Scores = Annotated[Matrix, array(types.float32, 2, writable=True)]
+Scores = Annotated[Float32s, array(types.float32, writable=True)]
 Keys = Annotated[Int64s, array(types.int64, writable=True)]
 
 LOW_BITS = 0x7FFFFFFF
+LOWEST = np.finfo(np.float32).min
 
 
 @compilable
-def _sortable(bits: int) -> int:
+def _sortable(bits: Any) -> int:
     """A float's bits as an integer that sorts as the float does. It is its own inverse."""
     return bits ^ ((bits >> 31) & LOW_BITS)
 
 
 @compilable
-def _key(bits: int, item: int) -> int:
-    return int(_sortable(bits)) << 32 | LOW_BITS - int(item)
+def score_key(score: Any, item: int) -> int:
+    return _sortable(np.int64(np.float32(score).view(np.int32))) << 32 | LOW_BITS - item
+
+
+@compilable
+def key_item(key: int) -> int:
+    return LOW_BITS - (key & LOW_BITS)
+
+
+@compilable
+def _key_score(key: int) -> Any:
+    return np.int32(_sortable(key >> 32)).view(np.float32)
 
 
 @compiled
@@ -70,100 +81,103 @@ def sort_falling(keys: Keys) -> None:
 
 
 @compiled
-def _unpack(keys: Int64s) -> tuple[Int64s, Float32s]:
-    items, bits = np.empty(len(keys), np.int64), np.empty(len(keys), np.int32)
-    for at, key in enumerate(keys):
-        items[at], bits[at] = LOW_BITS - (key & LOW_BITS), _sortable(key >> 32)
-    return items, bits.view(np.float32)
-
-
-@compiled
 def best_of_lists(
     offsets: Int64s, items: Int64s, scores: Float32s, counts: Int64s, in_order: bool
 ) -> tuple[Int64s, Int64s, Float32s]:
-    bits, keys = scores.view(np.int32), np.empty(len(items) + 1, np.int64)
-    kept = np.zeros(len(offsets), np.int64)
+    """Each list's `counts` highest scores. An item that scores minus infinity is left out."""
+    keys, kept = np.empty(offsets[-1] + 1, np.int64), np.zeros(len(offsets), np.int64)
     for query, count in enumerate(counts):
         start = end = kept[query]
         for at in range(offsets[query], offsets[query + 1]):
-            keys[end] = _key(bits[at], items[at])
+            keys[end] = score_key(scores[at], items[at])
             end += scores[at] != -np.inf
         _keep_largest(keys[start:end], count)
         kept[query + 1] = end = min(end, start + count)
         if in_order:
             sort_falling(keys[start:end])
-    return kept, *_unpack(keys[: kept[-1]])
+    best = np.empty(kept[-1], np.float32)
+    for at in range(len(best)):
+        keys[at], best[at] = key_item(keys[at]), _key_score(keys[at])
+    return kept, keys[: len(best)], best
+
+
+@compiled
+def leaders(
+    scores: Scores, count: int, margin: float, excluded: Int64s, masks: Masks, row: int, found: Keys
+) -> int:
+    """List in `found` a few allowed items, among them all that come within `margin` of the
+    count-th best. Returns how many. The scores of the items that aren't allowed are overwritten.
+
+    The scores are dealt into columns. At least `count` items reach the count-th best column's best,
+    so only the columns that come near that need a second look.
+    """
+    size = len(scores)
+    for item in excluded:
+        scores[item] = -np.inf
+    for item in range(size if row >= 0 else 0):
+        scores[item] = scores[item] if masks[row, item] else np.float32(-np.inf)
+    width = min(64 * (count // 20 + 3), size)
+    bests = np.empty(width, np.float32)
+    for column in range(width):
+        bests[column] = scores[column]
+    for first in range(width, size, width):
+        part = scores[first : first + width]
+        for column in range(len(part)):
+            bests[column] = part[column] if part[column] > bests[column] else bests[column]
+    for column in range(width):
+        found[column] = score_key(bests[column], column)
+    _keep_largest(found[:width], count)
+    floor, end = np.float32(np.inf), 0
+    for at in range(min(count, width)):
+        floor = min(floor, _key_score(found[at]))
+    floor = max(np.float32(floor - margin), LOWEST)
+    for column in range(width):
+        for item in range(column, size if bests[column] >= floor else 0, width):
+            found[end] = item
+            end += scores[item] >= floor
+    return end
 
 
 @compiled
 def best_of_catalog(
-    scores: Scores, counts: Int64s, offsets: Int64s, excluded: Int64s, masks: Masks, rows: Int64s
+    scores: Columns, counts: Int64s, starts: Int64s, excluded: Int64s, masks: Masks, rows: Int64s
 ) -> tuple[Int64s, Int64s, Float32s]:
-    """A row is dealt into columns. At least `count` items reach the count-th best column's best,
-    so only those items, of only those columns, need comparing.
-    """
-    size, room = scores.shape[1], scores.shape[1]
-    for count in counts:
-        room += min(count, size)
-    keys, kept = np.empty(room + 1, np.int64), np.zeros(len(counts) + 1, np.int64)
-    bests = np.empty(size, np.float32)
+    offsets = np.zeros(len(counts) + 1, np.int64)
+    items, own = np.empty(scores.size, np.int64), np.empty(scores.size, np.float32)
     for query, count in enumerate(counts):
-        own, start = scores[query], kept[query]
-        for item in excluded[offsets[query] : offsets[query + 1]]:
-            own[item] = -np.inf
-        if rows[query] >= 0:
-            mask = masks[rows[query]]
-            for item in range(size):
-                own[item] = own[item] if mask[item] else -np.inf
-
-        width = min(64 * (count // 20 + 3), size)
-        for column in range(width):
-            bests[column] = own[column]
-        for first in range(width, size, width):
-            part = own[first : first + width]
-            for column in range(len(part)):
-                bests[column] = part[column] if part[column] > bests[column] else bests[column]
-        bits = bests.view(np.int32)
-        for column in range(width):
-            keys[start + column] = _key(bits[column], column)
-        _keep_largest(keys[start : start + width], count)
-        floor = np.float32(np.inf)
-        for key in keys[start : start + min(count, width)]:
-            floor = min(floor, bests[LOW_BITS - (key & LOW_BITS)])
-
-        bits, end = own.view(np.int32), start
-        for column in range(width):
-            if bests[column] >= floor:
-                for item in range(column, size, width):
-                    keys[end] = _key(bits[item], item)
-                    end += (own[item] >= floor) & (own[item] != -np.inf)
-        _keep_largest(keys[start:end], count)
-        kept[query + 1] = min(end, start + count)
-    return kept, *_unpack(keys[: kept[-1]])
+        start, banned = offsets[query], excluded[starts[query] : starts[query + 1]]
+        end = start + leaders(scores[query], count, 0.0, banned, masks, rows[query], items[start:])
+        for at in range(start, end):
+            own[at] = scores[query, items[at]]
+        offsets[query + 1] = end
+    return best_of_lists(offsets, items, own, counts, True)
 
 
 @compiled
-def only_allowed(
+def best_allowed(
     offsets: Int64s,
     items: Int64s,
     scores: Float32s,
+    counts: Int64s,
+    in_order: bool,
     starts: Int64s,
     excluded: Int64s,
     masks: Masks,
     rows: Int64s,
     is_excluded: Scratch,
-) -> Float32s:
+) -> tuple[Int64s, Int64s, Float32s]:
     kept = np.empty(len(items), np.float32)
     for query, row in enumerate(rows):
         own = excluded[starts[query] : starts[query + 1]]
         for item in own:
             is_excluded[item] = 1
         for at in range(offsets[query], offsets[query + 1]):
-            is_allowed = not is_excluded[items[at]] and (row < 0 or masks[row, items[at]])
-            kept[at] = scores[at] if is_allowed else -np.inf
+            item = items[at]
+            is_kept = row < 0 or (item < masks.shape[1] and masks[row, item])
+            kept[at] = scores[at] if is_kept and not is_excluded[item] else -np.inf
         for item in own:
             is_excluded[item] = 0
-    return kept
+    return best_of_lists(offsets, items, kept, counts, in_order)
 
 
 @compiled

@@ -37,6 +37,13 @@ class Own(IntEnum):
     FIRST_AGE = 6
 
 
+@compilable
+def last_time(starts: Int64s, cart_sizes: Int64s, times: Float64s, query: int) -> float:
+    """Of the last event of a query's history, or NaN."""
+    last = starts[query + 1] - cart_sizes[query] - 1
+    return times[last] if last >= starts[query] else np.nan
+
+
 @compiled
 def purchases(
     starts: Int64s,

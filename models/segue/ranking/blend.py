@@ -11,16 +11,19 @@ from segue.bundle.manifest import FrozenModel
 from segue.bundle.opening import SEMANTIC, Version
 from segue.data.visits import Question
 from segue.errors import BundleError
+from segue.kernels.reranker import with_gains
+from segue.kernels.retrieval import COUNTED_SOURCES
 from segue.ranking.features import FEATURES, Candidates, FeatureList
 from segue.ranking.live_blend import TrainedLiveBlend
 from segue.ranking.reranker import Reranker, Weights
-from segue.ranking.retrieval import SOURCES, retrieve
-from segue.ranking.signals import SHARE_SMOOTHING, Models, Signals, Stat, Tables
+from segue.ranking.retrieval import SOURCES, Retriever
+from segue.ranking.signals import SHARE_SMOOTHING, Models, Signals, Tables
 from segue.runtimes import Runtime
-from segue.scorers import followers, popular
+from segue.scorers import followers, popular, together
 from segue.scorers.counting import because
 from segue.scorers.isdsrec import scorer as isdsrec
-from segue.search.lists import Lists, parts
+from segue.search.item_table import ItemTable
+from segue.search.lists import Lists
 from segue.search.query import Explanation, Modes, Query, Ranked, Scorer
 from segue.search.selection import best_of_lists
 
@@ -51,11 +54,15 @@ class TrainedBlend(FrozenModel):
 
 class Blend:
     def __init__(self, recipe: Recipe, tables: Tables, models: Models) -> None:
-        self._recipe, self._tables, self._models = recipe, tables, models
-        self._features = FeatureList(recipe.features)
-        self._rerankers = {name: Reranker(weights) for name, weights in recipe.weights.items()}
+        self._recipe, self._tables, self.models = recipe, tables, models
+        self._retrieve, self._features = Retriever(recipe.sources), FeatureList(recipe.features)
+        self._rerankers = {
+            name: Reranker(weights, self._features.rows) for name, weights in recipe.weights.items()
+        }
 
     def rank(self, queries: Sequence[Query]) -> list[Ranked]:
+        if len(queries) == 1:
+            return self._rank(queries, queries[0].question(self._tables.by_day))
         rows_by_question: dict[Question, list[int]] = defaultdict(list)
         for row, query in enumerate(queries):
             rows_by_question[query.question(self._tables.by_day)].append(row)
@@ -68,53 +75,50 @@ class Blend:
         return [answers[row] for row in range(len(queries))]
 
     def gather(self, queries: Sequence[Query], question: Question) -> tuple[Candidates, Floats]:
-        """Retrieve, and compute the features. Fitting the reranker calls this too."""
+        """The candidates and their features, for fitting the reranker."""
         signals = self._signals(queries, question)
-        candidates = Candidates(signals, retrieve(signals, self._recipe.sources))
+        candidates = Candidates(signals, self._retrieve(signals))
         return candidates, self._features(candidates)
 
     def _signals(self, queries: Sequence[Query], question: Question) -> Signals:
-        signals = Signals(queries, self._tables, self._models)
+        signals = Signals(queries, self._tables, self.models)
         if question in self._recipe.unordered_ties:
             signals.sequences = signals.sequences.with_ties_sorted()
         return signals
 
     def _rank(self, queries: Sequence[Query], question: Question) -> list[Ranked]:
-        candidates, features = self.gather(queries, question)
-        scores = (self._rerankers.get(question) or self._rerankers[Question.NEXT_EVENT])(features)
-        offsets, items, _ = candidates.lists
+        signals = self._signals(queries, question)
+        offsets, items, _ = lists = self._retrieve(signals)
+        candidates = Candidates(signals, lists)
+        rerank = self._rerankers.get(question) or self._rerankers[Question.NEXT_EVENT]
+        scores = rerank(self._features.stacked(candidates))
         if self._tables.has_drift:
-            for part in parts(offsets):
-                scores[part] = self._with_surges(scores[part], candidates.stats[part, Stat.DRIFT])
-        answers = best_of_lists(Lists(offsets, items, scores), candidates.signals.counts).ranked()
+            # The reranker has met no item that rose from nothing, so it can't be relied on to lift
+            # one. So each gets the share of sales that it has gained since training.
+            gained = np.expm1(candidates.drift) * np.float32(
+                SHARE_SMOOTHING / len(self.models.text)
+            )
+            scores = with_gains(offsets, scores, gained, 0.0)
+        answers = best_of_lists(Lists(offsets, items, scores), signals.counts).ranked()
         for query, ranked in zip(queries, answers, strict=True):
             if query.explain:
-                alone = (
-                    candidates.signals if len(queries) == 1 else self._signals([query], question)
-                )
+                alone = signals if len(queries) == 1 else self._signals([query], question)
                 ranked.explanation = self._explain(alone, ranked.items.tolist())
         return answers
-
-    def _with_surges(self, scores: Floats, drift: Floats) -> Floats:
-        """Add to each item's probability the share of sales that it has gained since training.
-
-        The reranker has met no item that rose from nothing, so it can't be relied on to lift one.
-        """
-        gained = SHARE_SMOOTHING / len(self._models.text) * np.expm1(np.maximum(drift, 0))
-        return np.logaddexp(scores, np.logaddexp.reduce(scores) + np.log(gained + 1e-30))
 
     def _explain(self, signals: Signals, items: list[int]) -> Explanation:
         """ISDSRec's view of one history, and for each item its sources and its strongest tie."""
         sources, tables = self._recipe.sources, self._tables
+        # Any follower may be taken, as they fill the room that the other sources leave.
+        counts = sources | {"followers": signals.catalog_size}
         proposed = {
-            name: set(SOURCES[name](signals, count).items.tolist())
-            for name, count in sources.items()
+            name: set(Retriever({name: counts[name]})(signals).items.tolist()) for name in sources
         }
         voters = followers.voters(tables.followers, signals, by_recency=False)
         if "together" in sources:
-            in_baskets = tables.together.voters(signals.basket)
+            in_baskets = tables.together.voters(together.baskets(signals, tables.by_day))
             voters = voters | in_baskets if len(signals.queries[0].cart) else in_baskets | voters
-            voters = tables.also_bought.voters(signals.favourites) | voters
+            voters = tables.also_bought.voters(signals.favourites()) | voters
         explained = [
             because(item, voters)
             | {"sources": [name for name in sources if item in proposed[name]]}
@@ -126,12 +130,12 @@ class Blend:
 
 def load_models(version: Version, others: Mapping[str, Scorer], partner: str | None) -> Models:
     network = isdsrec.find(others)
-    return Models(version.table(SEMANTIC), network, others[partner] if partner else None)
+    return Models(ItemTable(version.table(SEMANTIC)), network, others[partner] if partner else None)
 
 
 def scorers(version: Version, runtime: Runtime, others: Mapping[str, Scorer]) -> Modes:
     trained = TrainedBlend.model_validate(version.manifest.models["blend"].config)
-    known = {*FEATURES, *SOURCES}
+    known = {*FEATURES, *SOURCES, *COUNTED_SOURCES}
     if unknown := {*trained.full.features, *trained.full.sources} - known:
         raise BundleError(
             f"{version.path} blends what this Segue lacks: {', '.join(unknown)}. Upgrade Segue."

@@ -7,15 +7,16 @@ is the answer.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 
 from segue.arrays import Bools, Floats
 from segue.bundle.manifest import FrozenModel
 from segue.data.visits import Question
+from segue.kernels.reranker import with_gains
 from segue.live.counts import LiveCounts
 from segue.ranking.features import FeatureList
 from segue.ranking.live_signals import LiveCandidates, LiveSignals
@@ -23,7 +24,7 @@ from segue.ranking.reranker import Reranker, Weights
 from segue.scorers.counting import because
 from segue.scorers.narrowing import narrowed
 from segue.scorers.popular import PopularScorer
-from segue.search.lists import Lists, parts
+from segue.search.lists import Lists
 from segue.search.query import Explanation, Query, Ranked, Scorer
 from segue.search.selection import best_of_lists
 
@@ -32,6 +33,9 @@ FIRST_ITEMS = 100
 STRANGER: Literal["stranger"] = "stranger"
 """In place of a question: the bundle knows nothing of this user, so the first list is `popular`."""
 Situation = Question | Literal["stranger"]
+Asked = TypeVar("Asked")
+Key = TypeVar("Key")
+Answer = TypeVar("Answer")
 
 
 class Correction(FrozenModel):
@@ -52,17 +56,32 @@ class FirstList(NamedTuple):
 
 class _Corrector:
     def __init__(self, correction: Correction) -> None:
-        self._correction, self.features = correction, FeatureList(correction.features)
-        self._rerankers = {key: Reranker(own) for key, own in correction.weights.items()}
+        self._features, names = FeatureList(correction.features), correction.features
+        rows = self._features.rows
+        self._rerankers = {key: Reranker(own, rows) for key, own in correction.weights.items()}
+        self._surges: dict[Situation, tuple[int, float]] = {}
+        """The row of `surge`, and the highest that fitting met."""
+        for key, own in correction.weights.items() if "surge" in names else ():
+            at = names.index("surge")
+            self._surges[key] = int(rows[at]), own.high[at] if own.high else 0.0
 
-    def __call__(self, candidates: LiveCandidates, situation: Situation) -> tuple[Floats, Floats]:
-        """What to add to each score, and how far each surge lies past any met in fitting."""
-        features, names = self.features(candidates), self._correction.features
-        surges = np.zeros(features.shape[1], np.float32)
-        if "surge" in names:
-            high, row = self._correction.weights[situation].high, names.index("surge")
-            surges = features[row] - (high[row] if high else 0)
-        return self._rerankers[situation](features), surges
+    def __call__(
+        self,
+        candidates: LiveCandidates,
+        situation: Situation,
+        scores: Floats,
+        trust: Floats | float,
+    ) -> Floats:
+        """The scores, corrected.
+
+        A reranker that was fitted on calm days can't be relied on to see a surge. So an item also
+        gets the share of all events by which its surge lies past any met in fitting.
+        """
+        features = self._features.stacked(candidates)
+        scores = scores + self._rerankers[situation](features) * trust
+        if (surge := self._surges.get(situation)) is None:
+            return scores
+        return with_gains(candidates.lists.offsets, scores, features[surge[0]], surge[1])
 
 
 class LiveBlend:
@@ -84,23 +103,24 @@ class LiveBlend:
         self._known, self._by_day = known, by_day
 
     def rank(self, queries: Sequence[Query]) -> list[Ranked]:
-        answers: dict[int, Ranked] = {}
-        has_effect = self._live.has_effect
-        if rows := [n for n, own in enumerate(queries) if not has_effect(own.at, own.context)]:
-            firsts = self._ranked_by_bundle([queries[row] for row in rows], None)
-            answers.update((row, first.ranked) for row, first in zip(rows, firsts, strict=True))
-        if rows := [row for row in range(len(queries)) if row not in answers]:
-            groups: dict[tuple[Situation, float], dict[int, Ranked]] = defaultdict(dict)
-            for row, first in zip(rows, self.first([queries[row] for row in rows]), strict=True):
-                groups[first.situation, self._live.trust(queries[row].at)][row] = first.ranked
-            for key, own in groups.items():
-                ranked = self._corrected([queries[row] for row in own], [*own.values()], *key)
-                answers.update(zip(own, ranked, strict=True))
-        return [answers[row] for row in range(len(queries))]
+        live, groups = self._live, defaultdict(list)
+        for row, query in enumerate(queries):
+            trust = live.trust(query.at)
+            groups[trust if trust or live.has_effect(query.at, query.context) else None].append(row)
+        return _in_order(queries, groups, self._ranked)
+
+    def _ranked(self, queries: Sequence[Query], trust: float | None) -> list[Ranked]:
+        """`trust` is None where neither live events nor the context have anything to say."""
+        if trust is None:
+            return [first.ranked for first in self._ranked_by_bundle(queries, None)]
+        asked, groups = list(zip(queries, self.first(queries), strict=True)), defaultdict(list)
+        for row, (_, first) in enumerate(asked):
+            groups[first.situation].append(row)
+        return _in_order(asked, groups, partial(self._corrected, trust))
 
     def first(self, queries: Sequence[Query]) -> list[FirstList]:
         """The lists to correct. No live count has a part in them."""
-        deeper = [replace(query, k=max(query.k, FIRST_ITEMS)) for query in queries]
+        deeper = [query.searching(max(query.k, FIRST_ITEMS), query.allowed) for query in queries]
         return self._ranked_by_bundle(deeper, self._known)
 
     def retrieve(
@@ -109,34 +129,33 @@ class LiveBlend:
         return LiveSignals(queries, first, self._live, self._popular).retrieve(is_live)
 
     def _ranked_by_bundle(self, queries: Sequence[Query], known: Bools | None) -> list[FirstList]:
-        own = narrowed(queries, self._live.catalog, known)
-        is_met = [self._blend and len(query.history.items) + len(query.cart) for query in own]
-        met = [query for query, flag in zip(own, is_met, strict=True) if flag]
-        others = [query for query, flag in zip(own, is_met, strict=True) if not flag]
-        blended = iter(self._blend.rank(met) if self._blend and met else ())
-        popular = iter(self._popular.rank(others) if others else ())
+        own, groups = narrowed(queries, self._live.catalog, known), defaultdict(list)
+        for row, query in enumerate(own):
+            groups[bool(self._blend and len(query.history.items) + len(query.cart))].append(row)
         return [
-            FirstList(next(blended), query.question(self._by_day))
-            if flag
-            else FirstList(_as_logs(next(popular)), STRANGER)
-            for query, flag in zip(queries, is_met, strict=True)
+            FirstList(ranked, query.question(self._by_day) if is_met else STRANGER)
+            for query, (ranked, is_met) in zip(
+                queries, _in_order(own, groups, self._by_bundle), strict=True
+            )
         ]
 
+    def _by_bundle(self, queries: Sequence[Query], is_met: bool) -> list[tuple[Ranked, bool]]:
+        if is_met and self._blend:
+            return [(ranked, True) for ranked in self._blend.rank(queries)]
+        return [(_as_logs(ranked), False) for ranked in self._popular.rank(queries)]
+
     def _corrected(
-        self, queries: Sequence[Query], first: Sequence[Ranked], situation: Situation, trust: float
+        self, trust: float, asked: Sequence[tuple[Query, FirstList]], situation: Situation
     ) -> list[Ranked]:
+        queries, first = [query for query, _ in asked], [own.ranked for _, own in asked]
         candidates = self.retrieve(queries, first, trust > 0)
         offsets, items, scores = candidates.lists
         if trust < 1 and self._live.columns:
             has_context = (candidates.signals.groups >= 0).any(axis=1).repeat(candidates.counts)
-            scores = scores + self._context_corrector(candidates, situation)[0] * (
-                np.float32(1 - trust) * has_context
-            )
+            doubt = np.float32(1 - trust) * has_context
+            scores = self._context_corrector(candidates, situation, scores, doubt)
         if trust > 0:
-            changes, surges = self._live_corrector(candidates, situation)
-            scores = scores + changes * np.float32(trust)
-            for part in parts(offsets) if surges.max(initial=0) > 0 else ():
-                scores[part] = _with_surges(scores[part], surges[part])
+            scores = self._live_corrector(candidates, situation, scores, trust)
         answers = best_of_lists(Lists(offsets, items, scores), candidates.signals.counts).ranked()
         for query, own, ranked in zip(queries, first, answers, strict=True):
             if query.explain:
@@ -149,21 +168,25 @@ def _as_logs(ranked: Ranked) -> Ranked:
     return Ranked(ranked.items, np.log(ranked.scores + np.float32(1e-3)), ranked.explanation)
 
 
-def _with_surges(scores: Floats, surges: Floats) -> Floats:
-    """Add to each item's probability the share of all events that it has gained.
-
-    A reranker that was fitted on calm days has met no such rise, and can't be relied on to see it.
-    """
-    gained = np.log(np.maximum(surges, np.float32(1e-30)))
-    return np.logaddexp(scores, np.logaddexp.reduce(scores) + gained)
+def _in_order(
+    asked: Sequence[Asked],
+    groups: Mapping[Key, list[int]],
+    answer: Callable[[Sequence[Asked], Key], list[Answer]],
+) -> list[Answer]:
+    """An answer for each row. `answer` is called once for each group of rows, with its key."""
+    if len(groups) == 1:
+        return answer(asked, *groups)
+    found: dict[int, Answer] = {}
+    for key, rows in groups.items():
+        found.update(zip(rows, answer([asked[row] for row in rows], key), strict=True))
+    return [found[row] for row in range(len(asked))]
 
 
 def _explained(ranked: Ranked, first: Ranked, signals: LiveSignals, is_live: bool) -> Explanation:
     """The first list's explanation, for the final items, with the live sources that have each."""
-    explanation, sources = first.explanation or {}, signals.sources(is_live)
+    explanation, proposed = first.explanation or {}, signals.sources(is_live)
     voters = signals.voters() if is_live else {}
     by_item = {entry["item"]: entry for entry in explanation.get("items", ())}
-    proposed = {name: np.concatenate([own.items for own in sources[name]]) for name in sources}
     entries = []
     for item in ranked.items.tolist():
         entry = because(item, voters) | by_item.get(item, {})

@@ -7,11 +7,13 @@ import numpy as np
 from segue.arrays import Bools
 from segue.bundle.opening import SEMANTIC, Version
 from segue.live.counts import LiveCounts
-from segue.ranking.blend import TrainedBlend
+from segue.ranking.blend import Blend, TrainedBlend
 from segue.ranking.live_blend import LiveBlend, TrainedLiveBlend
 from segue.ranking.signals import ITEM_STATS, Stat
 from segue.scorers import popular
+from segue.scorers.isdsrec.scorer import IsdsrecScorer
 from segue.scorers.trending import TrendingScorer
+from segue.search.item_table import ItemTable
 from segue.search.query import Scorer
 
 
@@ -40,6 +42,15 @@ def live_blend(
 ) -> LiveBlend:
     by_day = version.manifest.data.by_day
     return LiveBlend(trained, blend, popular.find(of_bundle), live, _known(version), by_day)
+
+
+def item_tables(of_bundle: Mapping[str, Scorer]) -> tuple[ItemTable | None, ItemTable | None]:
+    """The text that the blend reads, and ISDSRec's vectors. Items can be put in both."""
+    blend, network = of_bundle.get("blend"), of_bundle.get("isdsrec:one_pass")
+    return (
+        blend.models.text if isinstance(blend, Blend) else None,
+        network.vectors if isinstance(network, IsdsrecScorer) else None,
+    )
 
 
 def _known(version: Version) -> Bools | None:

@@ -23,6 +23,6 @@ def open_runtime(
             from segue.runtimes.onnx import OnnxRuntime
         return OnnxRuntime(version, threads)
     with needs_extra("gpu"):
-        from segue.runtimes.onnx_gpu import BoundOnnxRuntime
+        from segue.runtimes.onnx_gpu import OnnxGpuRuntime
 
-        return BoundOnnxRuntime(version, where, threads)
+        return OnnxGpuRuntime(version, where, threads)

@@ -1,9 +1,12 @@
 """The blend's rerank stage: a small network scores each candidate from its features."""
 
+from functools import partial
+
 import numpy as np
 
-from segue.arrays import Floats
+from segue.arrays import Floats, Ints
 from segue.bundle.manifest import FrozenModel
+from segue.kernels.reranker import rerank
 
 
 class Weights(FrozenModel):
@@ -19,20 +22,22 @@ class Weights(FrozenModel):
 
 
 class Reranker:
-    def __init__(self, weights: Weights) -> None:
-        self._first = np.array([weights.linear, *weights.hidden], np.float32)
-        self._floors = -np.array([np.inf, *weights.bias], np.float32)[:, None]
-        self._output = np.array([1, *weights.output], np.float32)
-        self._constant = np.float32(np.dot(weights.output, weights.bias))
-        self._range = None
-        if weights.low and weights.high:
-            self._range = np.array([weights.low, weights.high], np.float32)[:, :, None]
+    def __init__(self, weights: Weights, rows: Ints | None = None) -> None:
+        """`rows` says where each feature is in what it is called with, if they are out of order."""
+        count, spare = len(weights.linear), (0, -(1 + len(weights.hidden)) % 4)
+        first = np.pad(np.array([weights.linear, *weights.hidden], np.float32), (spare, (0, 0)))
+        # relu(x + bias) is max(x, −bias) + bias, and the linear part is a unit with no floor.
+        units = np.array([[-np.inf, *np.negative(weights.bias)], [1, *weights.output]], np.float32)
+        limits = [weights.low or [-np.inf] * count, weights.high or [np.inf] * count]
+        self._rerank = partial(
+            rerank,
+            first,
+            np.pad(units, ((0, 0), spare)),
+            float(np.dot(weights.output, weights.bias)),
+            np.array(limits, np.float32),
+            np.arange(count) if rows is None else rows,
+        )
 
     def __call__(self, features: Floats) -> Floats:
-        """features: [features, candidates], which are overwritten. Gives each one's score."""
-        if self._range is not None:
-            np.maximum(features, self._range[0], out=features)
-            np.minimum(features, self._range[1], out=features)
-        layer = self._first @ features
-        # relu(x + bias) is max(x, −bias) + bias, which takes one pass less.
-        return self._output @ np.maximum(layer, self._floors, out=layer) + self._constant
+        """features: [features, candidates]. Gives each one's score."""
+        return self._rerank(np.ascontiguousarray(features, np.float32))

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from segue.kernels.retrieval import COUNTED_SOURCES, candidates
 from segue.ranking.signals import Signals
-from segue.scorers.followers import Count, newest
 from segue.search.lists import Lists, flatten
 
 Source = Callable[[Signals, int], Lists]
@@ -20,25 +20,26 @@ def _popular(signals: Signals, count: int) -> Lists:
 SOURCES: dict[str, Source] = {
     "isdsrec": lambda s, _: s.network.best,
     "epic": lambda s, _: s.partner_best,
-    "recent": newest,
     "popular": _popular,
-    # At least k allowed items, so that a list is always full.
-    "best_sellers": lambda s, count: s.tables.popular.top(s, np.maximum(s.counts, count)),
-    "repeats": lambda s, count: s.best(s.own_by_strength, s.each(count)),
-    "together": lambda s, count: s.best(s.together.by(0), s.each(count)),
-    "also_bought": lambda s, count: s.best(s.also_bought.by(0), s.each(count)),
-    "followers": lambda s, _: s.followers.by(Count.EITHER),
 }
+"""Beside `COUNTED_SOURCES`, which are compiled."""
 
 
-def retrieve(signals: Signals, sources: Mapping[str, int]) -> Lists:
-    """Each query's distinct candidates. `sources` says how many each may propose.
+class Retriever:
+    def __init__(self, sources: Mapping[str, int]) -> None:
+        """`sources` says how many items each may propose."""
+        self._wanted = np.array([sources.get(name, 0) for name in COUNTED_SOURCES], np.int64)
+        self._others = [
+            (SOURCES[name], count) for name, count in sources.items() if name in SOURCES
+        ]
 
-    `followers` comes last. It adds its own number, and as many as the others wasted on duplicates
-    or on items that aren't allowed.
-    """
-    proposed = {name: SOURCES[name](signals, count) for name, count in sources.items()}
-    followers = proposed.pop("followers")
-    totals = np.add.reduce([lists.offsets for lists in proposed.values()])
-    room = totals[1:] - totals[:-1] + sources["followers"]
-    return signals.best(signals.merge(followers, list(proposed.values()), np.inf), room)
+    def __call__(self, signals: Signals) -> Lists:
+        """Each query's distinct, allowed candidates."""
+        given = Lists.side_by_side(
+            [source(signals, n) for source, n in self._others], signals.queries
+        )
+        followers, together, also_bought, own, _, strengths = signals.tallies
+        starts, _, events, _, _ = signals.sequences
+        counted = *followers, *together, *also_bought, own[0], own[1], strengths, starts, events
+        asked = given.offsets, given.items, self._wanted, signals.counts, *signals.allowed
+        return Lists(*candidates(*counted, signals.tables.popular.order, *asked, signals.scratch))

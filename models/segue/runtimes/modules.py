@@ -1,10 +1,10 @@
 """A torch module as a graph: what is exported to ONNX, and what the torch runtime runs."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from segue.arrays import Array
 from segue.runtimes.devices import full_as_memory_error
@@ -26,18 +26,3 @@ class TorchGraph:
         with full_as_memory_error, torch.inference_mode():
             results = self.module(*(torch.tensor(array, device=device) for array in arrays))
         return [result.cpu().numpy() for result in results]
-
-    def with_table(self, table: Tensor) -> "TorchGraph":
-        """The same graph with its first input fixed, so that no call has to send it."""
-        example = dict(list(self.example.items())[1:])
-        return replace(self, module=_WithTable(self.module, table), example=example)
-
-
-class _WithTable(nn.Module):
-    def __init__(self, module: nn.Module, table: Tensor) -> None:
-        super().__init__()
-        self.module = module
-        self.register_buffer("table", table)
-
-    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        return self.module(self.table, *inputs)

@@ -1,17 +1,16 @@
 """Graphs on ONNX Runtime, on the CPU."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import onnxruntime
 
 from segue.arrays import Array
 from segue.bundle.opening import Version
-from segue.runtimes import Graph
+from segue.runtimes import Graph, Trials
 from segue.runtimes.devices import full_as_memory_error
 from segue.runtimes.ivf import open_ivf
-from segue.search.exact_index import ExactIndex, Index
-from segue.search.int8_index import Int8Index, int8_graph
+from segue.search.byte_index import FEWEST_NARROWED, Basis, ByteIndex, basis_file, fit_basis
+from segue.search.exact_index import Index
 
 
 def session_options(threads: int | None) -> onnxruntime.SessionOptions:
@@ -30,12 +29,13 @@ def session_options(threads: int | None) -> onnxruntime.SessionOptions:
 class OnnxRuntime:
     name = "onnx"
     device = "cpu"
+    prefers_compiled = True
 
     def __init__(self, version: Version, threads: int | None = None) -> None:
         self._version = version
         self._options = session_options(threads)
 
-    def graph(self, name: str, table: str | None = None) -> Graph:
+    def graph(self, name: str) -> Graph:
         session = onnxruntime.InferenceSession(
             self._version.file(f"{name}.onnx"), self._options, ["CPUExecutionProvider"]
         )
@@ -47,14 +47,17 @@ class OnnxRuntime:
             with full_as_memory_error:
                 return session.run(outputs, dict(zip(inputs, arrays, strict=True)))
 
-        return run if table is None else partial(run, self._version.table(table))
+        return run
 
-    def index(self, name: str) -> Index:
-        """Whichever kind training chose for a table of this size."""
+    def index(self, name: str, trials: Trials | None = None) -> Index:
         version, table = self._version, self._version.table(name)
-        if version.has(f"{int8_graph(name)}.onnx"):
-            return Int8Index(table, self.graph(int8_graph(name)))
-        return open_ivf(version, name) or ExactIndex(table)
+        if inverted_file := open_ivf(version, name):
+            return inverted_file
+        if version.has(basis_file(name)):
+            return ByteIndex(table, Basis.load(version.file(basis_file(name))))
+        if trials and len(table) >= FEWEST_NARROWED:
+            return ByteIndex(table, fit_basis(table, trials())[0])
+        return ByteIndex(table, Basis.of(table))
 
     def searching(self, name: str, table: str) -> None:
         """On a CPU, `index` picks the best items several times faster than a graph's TopK."""

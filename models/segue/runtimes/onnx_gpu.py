@@ -13,7 +13,7 @@ from onnxruntime import OrtValue
 
 from segue.arrays import Array
 from segue.bundle.opening import Version
-from segue.runtimes import Graph
+from segue.runtimes import Graph, Trials
 from segue.runtimes.devices import Device, full_as_memory_error
 from segue.runtimes.ivf import open_ivf_on
 from segue.runtimes.onnx import session_options
@@ -45,6 +45,7 @@ class OnnxGpuRuntime:
     """Made for a GPU. It takes the CPU as a device too, which is how it is tested without one."""
 
     name = "onnx"
+    prefers_compiled = False
 
     def __init__(self, version: Version, device: Device, threads: int | None = None) -> None:
         self.device = device.name
@@ -64,11 +65,10 @@ class OnnxGpuRuntime:
             cause = " ".join(str(error).split())
             raise device.unusable(f"CUDA did not start ({cause}). {DRIVER_ADVICE}") from error
 
-    def graph(self, name: str, table: str | None = None) -> Graph:
-        graph = self._load(self._version.file(f"{name}.onnx"))
-        return graph if table is None else partial(graph, self._resident(table))
+    def graph(self, name: str) -> Graph:
+        return self._load(self._version.file(f"{name}.onnx"))
 
-    def index(self, name: str) -> Index:
+    def index(self, name: str, trials: Trials | None = None) -> Index:
         return self._ivf(name) or self._exact(self._search, name)
 
     def searching(self, name: str, table: str) -> DeviceIndex | None:
@@ -128,9 +128,6 @@ class OnnxGpuRuntime:
                 return binding.copy_outputs_to_cpu()
 
         return run
-
-
-BoundOnnxRuntime = OnnxGpuRuntime
 
 
 def _cuda(device: Device) -> tuple[str, dict[str, Any]]:

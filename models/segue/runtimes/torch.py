@@ -10,7 +10,7 @@ import torch
 
 from segue.arrays import Array
 from segue.bundle.opening import Version
-from segue.runtimes import Graph
+from segue.runtimes import Graph, Trials
 from segue.runtimes.devices import Device, full_as_memory_error
 from segue.runtimes.modules import TorchGraph
 from segue.search.device_index import FLOOR, DeviceIndex
@@ -19,6 +19,7 @@ from segue.search.exact_index import Index
 
 class TorchRuntime:
     name = "torch"
+    prefers_compiled = False
 
     def __init__(
         self,
@@ -38,11 +39,10 @@ class TorchRuntime:
             for graph in self.modules.values():
                 graph.module.eval().to(self._device)
 
-    def graph(self, name: str, table: str | None = None) -> Graph:
-        graph = self.modules[name]
-        return graph if table is None else graph.with_table(self._resident(table))
+    def graph(self, name: str) -> Graph:
+        return self.modules[name]
 
-    def index(self, name: str) -> Index:
+    def index(self, name: str, trials: Trials | None = None) -> Index:
         table = self._resident(name)
         return DeviceIndex(partial(_search, table), len(table))
 

@@ -5,15 +5,14 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from segue.arrays import Bools, Floats, Ints, owners
+from segue.arrays import Array, Bools, Floats, Ints, owners
 from segue.data.history import History, Timeline
-from segue.kernels.compiling import (
-    scratch,
-)
+from segue.kernels.compiling import scratch
+from segue.kernels.events import history_ties_sorted
 from segue.kernels.lists import look_up, merge
 from segue.search.lists import Lists, flatten
 from segue.search.query import Query
-from segue.search.selection import Restrictions, best_of_lists, only_allowed
+from segue.search.selection import Restrictions, best_allowed
 
 Value = TypeVar("Value")
 
@@ -40,11 +39,12 @@ class Sequences(NamedTuple):
 
     @classmethod
     def of(cls, queries: Sequence[Query]) -> Self:
+        cart_sizes = np.array([len(query.cart) for query in queries], np.int64)
         items, times, types = zip(*[query.sequence() for query in queries], strict=True)
         offsets, joined = flatten(items)
-        cart_sizes = np.array([len(query.cart) for query in queries], np.int64)
-        all_times = np.concatenate(times, dtype=np.float64)
-        return cls(offsets, cart_sizes, joined, all_times, np.concatenate(types, dtype=np.int64))
+        return cls(
+            offsets, cart_sizes, joined, _joined(times, np.float64), _joined(types, np.int64)
+        )
 
     def history(self, row: int) -> History:
         own = slice(self.offsets[row], self.offsets[row + 1] - self.cart_sizes[row])
@@ -57,11 +57,15 @@ class Sequences(NamedTuple):
 
     def with_ties_sorted(self) -> Self:
         """Each history's events of one time in catalog order. A cart is in that order already."""
-        is_later = np.ones(len(self.times) + 1, np.bool_)
-        is_later[1:-1] = self.times[1:] != self.times[:-1]
-        is_later[self.offsets] = is_later[self.offsets[1:] - self.cart_sizes] = True
-        order = np.lexsort((self.types, self.items, is_later[:-1].cumsum()))
-        return self._replace(items=self.items[order], types=self.types[order])
+        offsets, cart_sizes, items, times, types = self
+        items, types = history_ties_sorted(offsets, cart_sizes, items, times, types)
+        return type(self)(offsets, cart_sizes, items, times, types)
+
+
+def _joined(arrays: Sequence[Array], kind: type) -> Array:
+    if len(arrays) == 1:
+        return np.ascontiguousarray(arrays[0], kind)
+    return np.concatenate(arrays, dtype=kind)
 
 
 class Tally(NamedTuple):
@@ -91,6 +95,10 @@ class QueryBatch:
         return np.array([query.k for query in self.queries], np.int64)
 
     @lazy
+    def ats(self) -> Floats:
+        return np.array([query.at for query in self.queries], np.float64)
+
+    @lazy
     def allowed(self) -> Restrictions:
         return Restrictions.of([query.allowed for query in self.queries])
 
@@ -98,13 +106,9 @@ class QueryBatch:
     def scratch(self) -> Ints:
         return scratch(self.catalog_size)
 
-    def each(self, count: int) -> Ints:
-        """[queries]: the same count for all."""
-        return np.array([count] * len(self.queries), np.int64)
-
     def best(self, lists: Lists, counts: Ints, in_order: bool = False) -> Lists:
         """Each list's best allowed items."""
-        return best_of_lists(only_allowed(lists, self.allowed, self.scratch), counts, in_order)
+        return best_allowed(lists, counts, self.allowed, self.scratch, in_order)
 
     def look_up(self, tally: Tally, lists: Lists) -> Floats:
         """[columns, items of the lists]."""
@@ -114,9 +118,9 @@ class QueryBatch:
         """Each query's distinct items from all these lists. Those of `others` score `least`, or
         what `scored` gives them if that is more.
         """
-        offsets = np.array([lists.offsets for lists in others])
-        items = np.concatenate([lists.items for lists in others])
-        return Lists(*merge(*scored, offsets, items, least, self.scratch))
+        for offsets, items, _ in others:
+            scored = Lists(*merge(*scored, offsets, items, float(least), self.scratch))
+        return scored
 
     def is_in(self, lists: Lists, others: Lists) -> Bools:
         """Which items of the lists are also in their query's list of `others`."""
@@ -124,6 +128,3 @@ class QueryBatch:
             owners(np.diff(own.offsets)) * self.catalog_size + own.items for own in (lists, others)
         )
         return np.isin(ours, theirs)
-
-
-Batch = QueryBatch

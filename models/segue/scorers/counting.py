@@ -7,9 +7,11 @@ import numpy as np
 
 from segue.arrays import Floats, Ints, ranges
 from segue.bundle.opening import Version
+from segue.kernels.compiling import read_only
+from segue.kernels.retrieval import Ties
 from segue.scorers.batch import QueryBatch
 from segue.scorers.popular import PopularScorer
-from segue.search.lists import Lists
+from segue.search.lists import NO_SCORES, Lists
 from segue.search.query import Explanation, Query, Ranked
 
 TIE_BREAK = 1e-3
@@ -31,10 +33,15 @@ class Neighbours(NamedTuple):
     def load(cls, version: Version, folder: str) -> Self:
         return cls(*(version.table(f"{folder}/{name}") for name in cls._fields))
 
+    def as_ties(self, damping: Floats = NO_SCORES) -> Ties:
+        """As the compiled loops take it."""
+        kinds = np.int64, np.int32, np.float32, np.float32
+        return Ties(*map(read_only, (*self, damping), kinds))
+
     def voters(self, seeds: Ints, weights: Floats) -> Voters:
         """A seed's vote for a neighbour is its weight times their first count."""
-        starts = self.offsets[seeds]
-        lengths = self.offsets[seeds + 1] - starts
+        starts = self.offsets.take(seeds, mode="clip")  # An item added while serving has none.
+        lengths = self.offsets.take(seeds + 1, mode="clip") - starts
         rows = ranges(starts, lengths)
         votes = self.counts[rows, 0] * weights.repeat(lengths)
         weakest_first = (-votes).argsort(kind="stable")[: np.count_nonzero(votes)][::-1]

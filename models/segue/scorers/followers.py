@@ -4,8 +4,9 @@ from collections.abc import Mapping
 
 from segue.bundle.opening import Version
 from segue.kernels import lists
+from segue.kernels.definitions import WINDOW as WINDOW
 from segue.kernels.neighbours import Count as Count
-from segue.kernels.neighbours import count_followers, most_neighbours
+from segue.kernels.neighbours import count_followers
 from segue.runtimes import Runtime
 from segue.scorers import popular
 from segue.scorers.batch import QueryBatch, Tally
@@ -15,14 +16,10 @@ from segue.search.query import Modes, Scorer
 
 FOLDER = "followers"
 """Its counts are how often the neighbour came after the item, and before it, by 1 / distance."""
-WINDOW = 5
-"""How many later events count as followers, and how many of a history's items are looked up."""
 
 
 def count(table: Neighbours, batch: QueryBatch) -> Tally:
-    seeds = newest(batch, WINDOW)
-    room = most_neighbours(table.offsets, seeds.items)
-    return Tally(*count_followers(*table, *seeds, room, batch.scratch))
+    return Tally(*count_followers(*table, *newest(batch, WINDOW), batch.scratch))
 
 
 def voters(table: Neighbours, batch: QueryBatch, by_recency: bool) -> Voters:

@@ -16,14 +16,11 @@ from segue.search.lists import NO_SCORES, Lists, flatten
 from segue.search.query import NO_ITEMS, Query
 from segue.search.selection import first_allowed
 
-VOTERS = 10
-"""How many of a history's newest items vote."""
-
 
 class LiveBatch(QueryBatch):
     def __init__(self, queries: Sequence[Query], live: LiveCounts, popular: PopularScorer) -> None:
         super().__init__(queries, live.catalog.size)
-        self.live, self._popular = live, popular
+        self.live, self.popular = live, popular
 
     @lazy
     def groups(self) -> Ints:
@@ -33,9 +30,11 @@ class LiveBatch(QueryBatch):
     @lazy
     def votes(self) -> Tally:
         """What has lately followed each query's newest items, and shared visits with them."""
-        tables, (starts, seeds, _) = self.live.tables, newest(self, VOTERS)
+        tables, (starts, _, events, _, _) = self.live.tables, self.sequences
         pairs = tables.pair_rows, tables.pair_keys, tables.pair_counts
-        return Tally(*kernel.votes(*pairs, tables.taken, tables.units, starts, seeds, self.scratch))
+        return Tally(
+            *kernel.votes(*pairs, tables.taken, tables.units, starts, events, self.scratch)
+        )
 
     def voted(self, row: int) -> Lists:
         """The items that can be offered, by one row of `votes`."""
@@ -65,12 +64,14 @@ class LiveBatch(QueryBatch):
 
     def fillers(self) -> list[Lists]:
         """Allowed items enough to fill each list: the most popular, and new ones."""
-        catalog = self.live.catalog
-        new = catalog.offered[len(catalog) : len(catalog.ids)].nonzero()[0] + len(catalog)
         return [
-            self._popular.top(self, self.counts),
-            first_allowed(new, self.counts, self.allowed, self.scratch),
+            self.popular.top(self, self.counts),
+            first_allowed(self.new_items(), self.counts, self.allowed, self.scratch),
         ]
+
+    def new_items(self) -> Ints:
+        """Those that can be offered."""
+        return self.live.catalog.offered_new
 
     def taken(self, items: Ints) -> Floats:
         """[SPANS, items]."""
@@ -85,6 +86,6 @@ class LiveBatch(QueryBatch):
 
     def popularity(self, items: Ints) -> Floats:
         """Each item's popularity in the bundle, as a share of the highest. A new item has 0."""
-        popularity = self._popular.popularity
+        popularity = self.popular.popularity
         own = popularity.take(items, mode="clip") * (items < len(popularity))
-        return own / popularity[self._popular.order[0]]
+        return own / popularity[self.popular.order[0]]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from segue.arrays import Floats, Ints
 from segue.bundle.opening import Version
 from segue.kernels import visits
-from segue.kernels.neighbours import damped_votes, most_neighbours
+from segue.kernels.neighbours import damped_votes
 from segue.runtimes import Runtime
 from segue.scorers import popular
 from segue.scorers.batch import QueryBatch, Tally
@@ -28,17 +28,17 @@ class Cooccurrence:
 
     def __init__(self, version: Version, folder: str) -> None:
         self._neighbours = Neighbours.load(version, folder)
-        self._damping = damping(version.table(f"{folder}/totals"))
+        self.ties = self._neighbours.as_ties(damping(version.table(f"{folder}/totals")))
 
     def votes(self, seeds: Lists, scratch: Ints) -> Tally:
         """The mean of the seeds' votes, weighed by their scores, as a percentage. Then the sum of
         the squares of that mean's terms, which favours one strong tie.
         """
-        room = most_neighbours(self._neighbours.offsets, seeds.items)
-        return Tally(*damped_votes(*self._neighbours, self._damping, *seeds, room, scratch))
+        return Tally(*damped_votes(*self.ties, *seeds, scratch))
 
     def voters(self, seeds: Lists) -> Voters:
-        return self._neighbours.voters(seeds.items, seeds.scores * self._damping[seeds.items])
+        weights = seeds.scores * self.ties.damping.take(seeds.items, mode="clip")
+        return self._neighbours.voters(seeds.items, weights)
 
 
 def baskets(batch: QueryBatch, by_day: bool) -> Lists:

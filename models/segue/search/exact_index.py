@@ -1,11 +1,13 @@
 """Finding the best allowed items for a vector."""
 
-from collections.abc import Callable
 from typing import Protocol
+
+import numpy as np
 
 from segue.arrays import Floats, Ints
 from segue.search.lists import Lists
-from segue.search.selection import Restrictions, best_of_catalog, best_of_lists
+from segue.search.query import EVERYTHING, Ranked
+from segue.search.selection import Restrictions, best_of_catalog
 
 SCORES_AT_ONCE = 1 << 18
 """So that a batch's scores stay in the CPU's cache."""
@@ -26,22 +28,22 @@ class ExactIndex:
         self._table = table
 
     def top(self, vectors: Floats, counts: Ints, allowed: Restrictions) -> Lists:
-        found = scan(lambda rows: rows @ self._table.T, len(self._table), vectors, counts, allowed)
-        return best_of_lists(found, counts)
+        step = max(FEWEST_ROWS, SCORES_AT_ONCE // len(self._table))
+        spans = [(start, start + step) for start in range(0, len(vectors), step)]
+        return Lists.join(
+            [
+                best_of_catalog(vectors[a:b] @ self._table.T, counts[a:b], allowed.of_rows(a, b))
+                for a, b in spans
+            ]
+        )
 
 
-def scan(
-    score: Callable[[Floats], Floats],
-    catalog_size: int,
-    vectors: Floats,
-    counts: Ints,
-    allowed: Restrictions,
-) -> Lists:
-    """Each vector's best items, in no order. `score` gives [rows, catalog] for a few vectors."""
-    step = max(FEWEST_ROWS, SCORES_AT_ONCE // catalog_size)
-    if len(vectors) <= step:
-        return best_of_catalog(score(vectors), counts, allowed)
-    spans = [(start, start + step) for start in range(0, len(vectors), step)]
-    return Lists.join(
-        [best_of_catalog(score(vectors[a:b]), counts[a:b], allowed.of_rows(a, b)) for a, b in spans]
-    )
+def top_ten(index: Index, vectors: Floats) -> list[Ranked]:
+    allowed = Restrictions.of([EVERYTHING] * len(vectors))
+    return index.top(np.ascontiguousarray(vectors), np.full(len(vectors), 10), allowed).ranked()
+
+
+def recall_at_ten(index: Index, vectors: Floats, exact: list[Ranked]) -> float:
+    """By score, so that either of two items with one vector counts."""
+    pairs = zip(top_ten(index, vectors), exact, strict=True)
+    return float(np.mean([ours.scores >= best.scores[-1] - 1e-5 for ours, best in pairs]))

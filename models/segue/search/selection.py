@@ -14,6 +14,7 @@ from segue.search.lists import Lists, flatten
 from segue.search.query import Allowed
 
 NO_MASKS = np.zeros((0, 0), np.bool_)
+NO_ROW, ROW_0 = np.array([[-1], [0]], np.int64)
 
 
 class Restrictions(NamedTuple):
@@ -28,11 +29,24 @@ class Restrictions(NamedTuple):
 
     @classmethod
     def of(cls, allowed: Sequence[Allowed]) -> Self:
+        if len(allowed) == 1:
+            mask, excluded = allowed[0].mask, flatten([allowed[0].excluded])
+            return (
+                cls(*excluded, NO_MASKS, NO_ROW)
+                if mask is None
+                else cls(*excluded, mask[None], ROW_0)
+            )
         distinct = {id(own.mask): own.mask for own in allowed if own.mask is not None}
         rows, masks = {key: row for row, key in enumerate(distinct)}, list(distinct.values())
         stacked = np.stack(masks) if len(masks) > 1 else masks[0][None] if masks else NO_MASKS
         mask_rows = np.array([rows.get(id(own.mask), -1) for own in allowed], np.int64)
         return cls(*flatten([own.excluded for own in allowed]), stacked, mask_rows)
+
+    def within(self, size: int) -> "Restrictions":
+        """With masks over only the first `size` items."""
+        if self.masks.shape[1] <= size:
+            return self
+        return self._replace(masks=np.ascontiguousarray(self.masks[:, :size]))
 
     def of_rows(self, start: int, end: int) -> "Restrictions":
         return Restrictions(
@@ -50,14 +64,15 @@ def best_of_lists(lists: Lists, counts: Ints, in_order: bool = True) -> Lists:
 
 
 def best_of_catalog(scores: Floats, counts: Ints, allowed: Restrictions) -> Lists:
-    """The same of scores [queries, catalog], which are overwritten. The lists are in no order."""
+    """The same of scores [queries, catalog], which are overwritten."""
     return Lists(*selection.best_of_catalog(scores, counts, *allowed))
 
 
-def only_allowed(lists: Lists, allowed: Restrictions, scratch: Ints) -> Lists:
-    """The same lists, with minus infinity for each item that is not allowed."""
-    offsets, items, scores = lists
-    return Lists(offsets, items, selection.only_allowed(offsets, items, scores, *allowed, scratch))
+def best_allowed(
+    lists: Lists, counts: Ints, allowed: Restrictions, scratch: Ints, in_order: bool = True
+) -> Lists:
+    """The same of the lists' allowed items."""
+    return Lists(*selection.best_allowed(*lists, counts, in_order, *allowed, scratch))
 
 
 def first_allowed(order: Ints, counts: Ints, allowed: Restrictions, scratch: Ints) -> Lists:

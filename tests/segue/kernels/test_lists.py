@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from segue.kernels.lists import look_up, merge, newest, products
+from segue.kernels.lists import look_up, merge, newest, products, widened
 from segue.search.lists import flatten, parts
 
 SIZE, QUERIES = 12, 3
@@ -48,15 +48,12 @@ def test_look_up_equals_indexing_a_dense_table(seed):
 @given(SEEDS)
 def test_merge_equals_a_maximum_over_dense_scores(seed):
     rng, scratch = np.random.default_rng(seed), np.zeros(SIZE, np.int32)
-    scored, *others = (some_lists(rng) for _ in range(3))
+    scored, others = some_lists(rng), [rng.integers(SIZE, size=size) for size in (0, 3, 20)]
     starts, listed = flatten(scored)
     scores = rng.random(len(listed), "f4")
-    other_offsets, other_items = zip(*map(flatten, others), strict=True)
-    offsets, items, merged = merge(
-        starts, listed, scores, np.array(other_offsets), np.concatenate(other_items), 0.5, scratch
-    )
+    offsets, items, merged = merge(starts, listed, scores, *flatten(others), 0.5, scratch)
     for row, (own, found) in enumerate(zip(parts(starts), parts(offsets), strict=True)):
-        dense, rest = np.full(SIZE, -1.0), np.concatenate([lists[row] for lists in others])
+        dense, rest = np.full(SIZE, -1.0), others[row]
         dense[scored[row]] = scores[own]
         dense[rest] = np.maximum(dense[rest], 0.5)
         assert items[found].tolist() == list(dict.fromkeys([*scored[row], *rest]))
@@ -71,3 +68,10 @@ def test_newest_equals_a_reversed_slice(seed, most):
     for own, found in zip(lists, parts(offsets), strict=True):
         assert items[found].tolist() == own[::-1][:most].tolist()
         np.testing.assert_allclose(weights[found], 1 / np.arange(1, len(own[:most]) + 1), rtol=1e-6)
+
+
+def test_widening_equals_a_cast_for_every_finite_half_float():
+    halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    table = halves[np.isfinite(halves)].reshape(-1, 8)
+    rows = np.random.default_rng(0).permutation(len(table))
+    np.testing.assert_array_equal(widened(table.view(np.int16), rows), table[rows].astype("f4"))

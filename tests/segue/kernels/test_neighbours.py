@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from segue.kernels.neighbours import Count, count_followers, damped_votes, most_neighbours
+from segue.kernels.neighbours import Count, count_followers, damped_votes
 from segue.search.lists import flatten, parts
 
 SIZE = 12
@@ -31,8 +31,7 @@ def assert_tally(tally, expected):
 @given(SEEDS)
 def test_follower_counts_equal_sums_of_dense_rows(seed):
     dense, table, (starts, seeds, weights) = made_up(np.random.default_rng(seed))
-    room, scratch = most_neighbours(table[0], seeds), np.zeros(SIZE, np.int32)
-    assert room == np.count_nonzero(dense[seeds, :, 0])
+    scratch = np.zeros(SIZE, np.int32)
 
     def counts(own):
         after, before = dense[seeds[own]].transpose(2, 0, 1)
@@ -46,7 +45,7 @@ def test_follower_counts_equal_sums_of_dense_rows(seed):
         }
         return [columns[column] for column in Count]
 
-    found = count_followers(*table, starts, seeds, weights, room, scratch)
+    found = count_followers(*table, starts, seeds, weights, scratch)
     assert_tally(found, map(counts, parts(starts)))
     assert not scratch.any()
 
@@ -62,7 +61,6 @@ def test_damped_votes_equal_a_weighted_mean_of_dense_rows(seed):
         terms = 100 * damped[seeds[own]] * weights[own, None] / weights[own].sum()
         return terms.sum(0), np.square(terms).sum(0)
 
-    room = most_neighbours(table[0], seeds)
-    found = damped_votes(*table, damping, starts, seeds, weights, room, scratch)
+    found = damped_votes(*table, damping, starts, seeds, weights, scratch)
     assert_tally(found, map(votes, parts(starts)))
     assert not scratch.any()

@@ -9,10 +9,9 @@ from segue.search.lists import Lists, flatten
 from segue.search.query import Allowed
 from segue.search.selection import (
     Restrictions,
+    best_allowed,
     best_of_catalog,
-    best_of_lists,
     first_allowed,
-    only_allowed,
 )
 
 CASES = st.integers(0, 10**6), st.integers(1, 2_000), st.integers(1, 5)
@@ -42,7 +41,7 @@ def assert_lists(found, scores, counts, in_order):
 @given(*CASES)
 def test_the_best_of_a_catalog_equal_a_stable_sort(seed, size, queries):
     scores, counts, allowed, in_order = made_up(seed, size, queries)
-    found = best_of_lists(best_of_catalog(scores.copy(), counts, allowed), counts)
+    found = best_of_catalog(scores.copy(), counts, allowed)
     assert_lists(found, scores, counts, in_order)
 
 
@@ -51,7 +50,7 @@ def test_the_order_of_a_list_changes_nothing(seed, size, queries):
     scores, counts, allowed, in_order = made_up(seed, size, queries)
     shuffled, scratch = np.random.default_rng(seed).permutation(size), np.zeros(size, np.int32)
     lists = Lists(*flatten([shuffled] * queries), scores[:, shuffled].ravel())
-    found = best_of_lists(only_allowed(lists, allowed, scratch), counts)
+    found = best_allowed(lists, counts, allowed, scratch)
     assert_lists(found, scores, counts, in_order)
     assert not scratch.any()
 

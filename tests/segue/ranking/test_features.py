@@ -34,13 +34,13 @@ def compute(recommender):
     blend = recommender.registry.of_bundle["blend"]
 
     def columns(queries, names=NAMES):
-        signals = Signals(queries, blend._tables, blend._models)
+        signals = Signals(queries, blend._tables, blend.models)
         lists = Lists(*flatten([np.array([3, 5, 7])] * len(queries)), NO_SCORES)
         found = FeatureList(names)(Candidates(signals, lists))
         assert not signals.scratch.any()
         return dict(zip(names, found, strict=True))
 
-    columns.tables, columns.text = blend._tables, blend._models.text
+    columns.tables, columns.text = blend._tables, blend.models.text.own
     return columns
 
 

@@ -158,7 +158,7 @@ def test_a_batch_goes_from_item_indices_to_its_top_k_in_one_call(other, runtime,
     scorer, calls = other.registry.of_bundle["isdsrec:one_pass"], []
     graph = scorer._on_device._graph
     monkeypatch.setattr(scorer, "_graph", None)
-    monkeypatch.setattr(scorer, "_index", None)
+    monkeypatch.setattr(scorer.vectors, "_index", None)
     monkeypatch.setattr(scorer._on_device, "_graph", lambda *a: calls.append(a) or graph(*a))
     ids = other.catalog.ids
     histories = [ids[:length] for length in (1, 1, 1, 1, 1, 1, 1, 30, 30)]

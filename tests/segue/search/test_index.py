@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from segue.bundle.opening import Version
 from segue.bundle.publishing import Draft
 from segue.runtimes.onnx import OnnxRuntime
+from segue.search.byte_index import ByteIndex
 from segue.search.exact_index import ExactIndex
 from segue.search.faiss_process import make_cells, needs_child
-from segue.search.int8_index import Int8Index
 from segue.search.ivf_index import IvfIndex
 from segue.search.query import EVERYTHING, Allowed, Query
 from segue.search.selection import Restrictions
@@ -50,14 +50,14 @@ def clustered(rng, size, dim=16):
     return rows.astype(np.float32)
 
 
-@pytest.fixture(scope="module", params=[Int8Index, IvfIndex])
+@pytest.fixture(scope="module", params=[ByteIndex, IvfIndex])
 def indexed(request, tmp_path_factory):
     """A table with its index, written as training writes it and opened as serving opens it."""
     table, trials = np.split(clustered(np.random.default_rng(0), 12_400), [12_000])
     draft = Draft(tmp_path_factory.mktemp("index"))
     draft.save("table", table)
-    if request.param is Int8Index:
-        indexes.write_int8(draft, "table", table)
+    if request.param is ByteIndex:
+        assert indexes.write_basis(draft, "table", table, trials[:200])["recall@10"] >= 0.998
     else:
         assert indexes.write_ivf(draft, "table", table, trials[:200])["recall@10"] >= 0.98
     index = OnnxRuntime(Version(draft.path, SimpleNamespace(files={}))).index("table")
@@ -78,7 +78,7 @@ def test_an_index_finds_nearly_all_that_exact_search_does_with_exact_scores(inde
         assert query.allowed.keeps(ranked.items).all()
         assert ranked.scores == pytest.approx(np.sort(table[ranked.items] @ vector)[::-1], abs=1e-4)
         hits.append(np.isin(best, ranked.items).mean())
-    assert np.mean(hits) >= (0.9999 if isinstance(index, Int8Index) else 0.98)
+    assert np.mean(hits) >= (0.9999 if isinstance(index, ByteIndex) else 0.98)
 
 
 def test_k_come_back_when_every_allowed_item_is_far_from_the_vector(indexed):

@@ -1,14 +1,14 @@
 """Features by name, and computing a list of them for a batch's candidates."""
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from segue.arrays import Floats, Ints
 from segue.ranking.live_signals import LiveCandidates
-from segue.ranking.signals import Signals
+from segue.ranking.signals import Signals, Stat
 from segue.scorers.batch import Tally, lazy
 from segue.search.lists import Lists
 
@@ -16,16 +16,20 @@ from segue.search.lists import Lists
 class Candidates:
     def __init__(self, signals: Signals, lists: Lists) -> None:
         self.signals, self.lists = signals, lists
-        self.counts = lists.offsets[1:] - lists.offsets[:-1]
+        self.offsets, self.items, _ = lists
+
+    @property
+    def counts(self) -> Ints:
         """[queries]."""
+        return np.diff(self.offsets)
 
     def look_up(self, tally: Tally) -> Floats:
         return self.signals.look_up(tally, self.lists)
 
     @lazy
-    def stats(self) -> Floats:
-        """[candidates, Stat]."""
-        return self.signals.tables.item_stats.take(self.lists.items, axis=0)
+    def drift(self) -> Floats:
+        stats = self.signals.tables.item_stats
+        return stats[np.minimum(self.items, len(stats) - 1), Stat.DRIFT] * (self.items < len(stats))
 
 
 Compute = Callable[[Any], Floats]
@@ -43,11 +47,14 @@ class Feature(NamedTuple):
 FEATURES: dict[str, Feature] = {}
 
 
-def features(*names: str | None, kind: Kind = "other") -> Callable[[Compute], Compute]:
+def features(
+    *names: str | None, kind: Kind = "other", first_row: int = 0
+) -> Callable[[Compute], Compute]:
     """Name a function's rows. None skips one."""
 
     def register(compute: Compute) -> Compute:
-        FEATURES.update({name: Feature(compute, at, kind) for at, name in enumerate(names) if name})
+        named = enumerate(names, first_row)
+        FEATURES.update({name: Feature(compute, row, kind) for row, name in named if name})
         return compute
 
     return register
@@ -57,30 +64,21 @@ class FeatureList:
     """Computes these features, calling each function once."""
 
     def __init__(self, names: Sequence[str]) -> None:
-        rows: dict[Compute, list[tuple[int, int]]] = defaultdict(list)
-        for place, name in enumerate(names):
-            rows[FEATURES[name].compute].append((FEATURES[name].row, place))
-        self._size = len(names)
-        self._steps = [
-            (compute, _as_index([row for row, _ in pairs]), _as_index([to for _, to in pairs]))
-            for compute, pairs in rows.items()
-        ]
+        wanted = [FEATURES[name] for name in names]
+        self._heights: dict[Compute, int] = {}
+        for compute, row, _ in wanted:
+            self._heights[compute] = max(self._heights.get(compute, 0), row + 1)
+        firsts = dict(
+            zip(self._heights, accumulate(self._heights.values(), initial=0), strict=False)
+        )
+        self.rows = np.array([firsts[compute] + row for compute, row, _ in wanted], np.int64)
+        """Where each name is in `stacked`."""
 
     def __call__(self, candidates: Candidates | LiveCandidates) -> Floats:
         """[names, candidates]."""
-        columns = np.empty((self._size, len(candidates.lists.items)), np.float32)
-        for compute, rows, places in self._steps:
-            columns[places] = compute(candidates)[rows]
-        return columns
+        return self.stacked(candidates)[self.rows]
 
-
-def _as_index(rows: Sequence[int]) -> slice | Ints:
-    """A slice where one will do, as it copies nothing."""
-    is_run = list(rows) == list(range(rows[0], rows[-1] + 1))
-    return slice(rows[0], rows[-1] + 1) if is_run else np.array(rows)
-
-
-def log1p(values: Floats) -> Floats:
-    """In place. On most CPUs NumPy's own is several times slower than its `log`."""
-    values += 1
-    return np.log(values, out=values)
+    def stacked(self, candidates: Candidates | LiveCandidates) -> Floats:
+        """The functions' rows as they come, which saves putting them in order."""
+        blocks = [compute(candidates)[:height] for compute, height in self._heights.items()]
+        return np.ascontiguousarray(np.concatenate(blocks, dtype=np.float32))

@@ -36,8 +36,7 @@ class TopCandidates:
                 return _best_distinct(items[kept], scores[kept], k)
             width *= GROWTH
         scores = all_masked_scores(log_probabilities, self._sids, self._items)
-        best = best_of_catalog(scores[None], counts, Restrictions.of([allowed]))
-        return best_of_lists(best, counts).ranked()[0]
+        return best_of_catalog(scores[None], counts, Restrictions.of([allowed])).ranked()[0]
 
 
 def _best_distinct(items: Ints, scores: Floats, k: int) -> Ranked:

@@ -1,16 +1,15 @@
 """What one call of ISDSRec's graph gives, in either form, and the explanations in it."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from segue.arrays import Floats, Ints
-from segue.scorers.batch import QueryBatch
-from segue.search.query import Explanation
+from segue.search.query import Explanation, Query
 
 
 class Encoded(NamedTuple):
     """One call of the graph. What has a value for each event is [rows, length], newest first."""
 
-    rows: Ints
     items: Ints
     present: Ints
     """0 for padding."""
@@ -19,9 +18,8 @@ class Encoded(NamedTuple):
     gate: Floats
     retention: Floats
 
-    def explanations(self, batch: QueryBatch) -> dict[int, Explanation]:
-        rows = enumerate(self.rows.tolist())
-        return {row: self._explain(at) for at, row in rows if batch.queries[row].explain}
+    def explanations(self, queries: Sequence[Query]) -> dict[int, Explanation]:
+        return {row: self._explain(row) for row, query in enumerate(queries) if query.explain}
 
     def _explain(self, row: int) -> Explanation:
         history = [

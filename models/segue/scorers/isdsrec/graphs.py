@@ -1,7 +1,6 @@
 """The network as the graphs that are served."""
 
 import numpy as np
-import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -9,6 +8,7 @@ from torch.nn import functional as F
 from segue.arrays import Array, Floats
 from segue.bundle.opening import Version
 from segue.runtimes.modules import TorchGraph
+from segue.scorers.isdsrec.compiled import WEIGHTS as WEIGHTS
 from segue.scorers.isdsrec.config import TrainedIsdsrec
 from segue.scorers.isdsrec.network import Isdsrec
 from segue.scorers.isdsrec.published.encoding import graph_name
@@ -16,8 +16,7 @@ from segue.scorers.isdsrec.published.graphs import published_graphs
 from segue.scorers.isdsrec.published.network import PublishedIsdsrec
 from segue.scorers.isdsrec.scorer import GRAPH, IsdsrecScorer
 from segue.search.exact_index import ExactIndex
-
-WEIGHTS = "isdsrec/weights.safetensors"
+from segue.search.item_table import ItemTable
 
 Network = Isdsrec | PublishedIsdsrec
 
@@ -69,11 +68,8 @@ def eager_scorer(
     network: Network, trained: TrainedIsdsrec, table: Floats, step: int
 ) -> IsdsrecScorer:
     """`one_pass` on plain torch and exact search, for a network that has not been exported."""
-    if isinstance(network, Isdsrec):
-        graph = _user_graph(network).with_table(torch.as_tensor(table).to(network.noise.device))
-    else:
-        graph = published_graphs(network)[graph_name("one_pass")]
-    return IsdsrecScorer(trained, step, table, graph, ExactIndex(table))
+    graph = graphs(network)[GRAPH if isinstance(network, Isdsrec) else graph_name("one_pass")]
+    return IsdsrecScorer(trained, step, ItemTable(table, ExactIndex(table)), graph)
 
 
 def load_network(version: Version) -> Network:

@@ -6,6 +6,8 @@ read the question, and fuse long- and short-term preference. Its parts come firs
 The network is causal: an event sees only older ones, so one pass trains every prefix. The paper
 counts recency and positions from the newest event, which differs for each prefix. Here both are
 biases between pairs of events. Rows are newest first, and padded on the right.
+
+A CPU serves a compiled copy of this pass, `kernels/isdsrec.py`. Change the two together.
 """
 
 from typing import NamedTuple
@@ -14,7 +16,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from segue.kernels.events import FIRST
+from segue.kernels.definitions import FIRST, WIDEST_GAP
 from segue.scorers.isdsrec.config import IsdsrecConfig, TimeScales, TrainedIsdsrec
 from segue.scorers.isdsrec.events import QUESTIONS
 from segue.scorers.layers import MASKED, Dropout, attend_by_head
@@ -23,8 +25,6 @@ HIDDEN = 64
 """The width of the small networks that read times."""
 INIT_STD = 0.02
 """The starting scale of the embeddings."""
-WIDEST_GAP = 4
-"""In standard deviations. A pause far longer than any in training reads as a long one."""
 
 
 class ItemEncoder(nn.Module):

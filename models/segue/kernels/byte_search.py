@@ -1,0 +1,76 @@
+"""Search in two passes: every item roughly, from bytes, and then the leaders exactly."""
+
+import math
+from typing import Annotated, Any
+
+import numpy as np
+from numba import types
+from numpy.typing import NDArray
+
+from segue.kernels.compiling import Float32s, Int64s, Masks, Matrix, array, compiled
+from segue.kernels.lanes import LANES, filled, load, multiply_add, store
+from segue.kernels.panels import one_row
+from segue.kernels.selection import best_of_lists, leaders
+
+Codes = Annotated[NDArray[Any], array(types.int8, 2)]
+
+DEVIATIONS = 5.0
+"""An item is rescored if its rough score is within this many standard errors of the k-th best."""
+MOST_NARROWED = 20
+"""For a longer list, rescoring would cost more than a narrow pass saves."""
+
+
+@compiled
+def best_by_codes(
+    table: Matrix,
+    codes: Codes,
+    scales: Matrix,
+    to_weights: Matrix,
+    narrow: int,
+    rounding: float,
+    vectors: Matrix,
+    counts: Int64s,
+    starts: Int64s,
+    excluded: Int64s,
+    masks: Masks,
+    rows: Int64s,
+) -> tuple[Int64s, Int64s, Float32s]:
+    """codes: panels of the items' coordinates, each of variance 1. scales: [1, items], padded.
+
+    `to_weights` turns a vector into the weight of each coordinate. A short, unfiltered list reads
+    only the first `narrow` of them. `rounding` is the variance that rounding adds to one.
+    """
+    size, dim = table.shape
+    weights, rough = np.empty((1, dim), np.float32), np.empty((1, size + LANES), np.float32)
+    offsets, items = np.zeros(len(counts) + 1, np.int64), np.empty(size, np.int64)
+    scores, room = np.empty(size, np.float32), 0
+    for count in counts:
+        room += min(count, size)
+    best, best_scores = np.empty(room, np.int64), np.empty(room, np.float32)
+    for query, count in enumerate(counts):
+        width = narrow if count <= MOST_NARROWED and rows[query] < 0 else dim
+        variance = 0.0
+        for coordinate in range(dim):
+            weight = np.float32(0)
+            for axis in range(dim):
+                weight += to_weights[coordinate, axis] * vectors[query, axis]
+            weights[0, coordinate] = weight
+            variance += float(weight) * weight * (rounding if coordinate < width else 1.0)
+        for panel in range((size + LANES - 1) // LANES):
+            sums = one_row(weights, 0, codes, panel * dim, width)
+            scaled = multiply_add(sums, load(scales, 0, panel * LANES), filled(0))
+            store(rough, 0, panel * LANES, scaled)
+
+        margin, own = DEVIATIONS * math.sqrt(variance), excluded[starts[query] : starts[query + 1]]
+        ends = np.zeros(2, np.int64)
+        ends[1] = leaders(rough[0, :size], count, margin, own, masks, rows[query], items)
+        for at in range(ends[1]):
+            item, score = items[at], np.float32(0)
+            for axis in range(dim):
+                score += table[item, axis] * vectors[query, axis]
+            scores[at] = score
+        _, kept, kept_scores = best_of_lists(ends, items, scores, counts[query : query + 1], True)
+        for at in range(len(kept)):
+            best[offsets[query] + at], best_scores[offsets[query] + at] = kept[at], kept_scores[at]
+        offsets[query + 1] = offsets[query] + len(kept)
+    return offsets, best[: offsets[-1]], best_scores[: offsets[-1]]
