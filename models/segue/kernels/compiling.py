@@ -9,6 +9,7 @@ import ast
 import hashlib
 import inspect
 import re
+import sys
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -21,6 +22,7 @@ import numba
 import numpy as np
 from llvmlite.binding import get_host_cpu_features
 from numba import types
+from numba.core.caching import InTreeCacheLocator
 from numba.extending import register_jitable
 from numpy.typing import ArrayLike, NDArray
 
@@ -70,6 +72,25 @@ if numba.config.CPU_NAME is None:
     numba.config.CPU_NAME, numba.config.CPU_FEATURES = cpu_level(get_host_cpu_features()), ""
 
 
+class InstalledCache(InTreeCacheLocator):  # type: ignore[misc]
+    """The cache beside a read-only package, if it has the loop. Numba reads none it can't write."""
+
+    @classmethod
+    def from_function(cls, function: Callable[..., Any], file: str) -> "InstalledCache | None":
+        if not hasattr(function, "is_named_for_cache"):  # Another package's.
+            return None
+        locator = cls(function, file)
+        found = Path(locator.get_cache_path()).glob(f"*.{function.__qualname__}-*.nbi")
+        return locator if any(found) else None
+
+
+# Numba's own order of places for a cache, with that one added.
+numba.config.CACHE_LOCATOR_CLASSES = numba.config.CACHE_LOCATOR_CLASSES or (
+    f"UserProvidedCacheLocator,InTreeCacheLocator,{__name__}.InstalledCache,"
+    "UserWideCacheLocator,IPythonCacheLocator,ZipCacheLocator"
+)
+
+
 def read_only(values: ArrayLike, kind: Any) -> NDArray[Any]:
     """For a named tuple's field, which unlike an argument must have exactly its annotated type."""
     view = np.ascontiguousarray(values, kind).view()
@@ -93,6 +114,7 @@ def compiled(function: Function) -> Function:
     signature = _numba_types(function)
     # Numba compiles again only when a loop's own file changes, though it builds in the callees and
     # constants of others. It names the cache after the loop, so the name says what those were.
+    vars(function)["is_named_for_cache"] = True
     function.__qualname__ = f"{function.__name__}_{_digest(Path(inspect.getfile(function)))}"
     with suppress(Exception):  # Unpickling a damaged cache can raise anything.
         return numba.njit(signature, cache=True, **OPTIONS)(function)
@@ -105,7 +127,9 @@ def compiled(function: Function) -> Function:
 
 @cache
 def _digest(path: Path) -> str:
-    """Of a file's text, and that of each file beside it that it imports, directly or not."""
+    """Of the compiler, the CPU, a file's text, and that of each file beside it that it imports."""
+    compiler = sys.version_info[:2], numba.__version__
+    target = repr((compiler, numba.config.CPU_NAME, numba.config.CPU_FEATURES))
     text = path.read_text("utf-8")
     imports = [
         node for node in ast.parse(text).body if isinstance(node, ast.Import | ast.ImportFrom)
@@ -113,7 +137,7 @@ def _digest(path: Path) -> str:
     words = {word for node in imports for word in re.findall(r"\w+", ast.unparse(node))}
     beside = map(path.with_stem, words - {path.stem})
     digests = [_digest(other) for other in sorted(beside) if other.exists()]
-    return hashlib.sha256("".join([text, *digests]).encode()).hexdigest()[:12]
+    return hashlib.sha256("".join([target, text, *digests]).encode()).hexdigest()[:12]
 
 
 def compilable(function: Function) -> Function:

@@ -17,7 +17,7 @@ def total(values: Int64s) -> int:
 
 
 def test_a_loop_compiles_where_no_folder_can_hold_the_cache(monkeypatch):
-    monkeypatch.setattr(numba.core.caching.CacheImpl, "_locator_classes", [])
+    monkeypatch.setattr(numba.config, "CACHE_LOCATOR_CLASSES", "ZipCacheLocator")
     assert compiled(total)(np.arange(4)) == 6
 
 
@@ -72,6 +72,22 @@ def test_a_loop_is_compiled_again_only_once_its_callee_changes(start, tmp_path):
     assert start().stats.cache_hits
     (tmp_path / "callee.py").write_text(CALLEE.format(100))
     assert start()(1) == 1_010
+
+
+def test_a_read_only_install_is_read_and_another_cpu_caches_elsewhere(start, tmp_path, monkeypatch):
+    def refuse(locator):  # Permissions would not stop root.
+        raise PermissionError
+
+    start()
+    monkeypatch.setattr(numba.core.caching.InTreeCacheLocator, "ensure_cache_path", refuse)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    assert start().stats.cache_hits
+    assert not (tmp_path / "home").exists()
+    monkeypatch.setattr(numba.config, "CPU_NAME", "another")
+    assert not start().stats.cache_hits
+    assert start().stats.cache_path.startswith(str(tmp_path / "home"))
+    assert start().stats.cache_hits
 
 
 @pytest.mark.parametrize("kept", [0, 0.5], ids=["empty", "cut short"])
