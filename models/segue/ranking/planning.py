@@ -41,17 +41,13 @@ class Plan:
     unknown_candidates: list[str]
     mistakes: list[Mistake]
 
-    @property
-    def rules(self) -> ListRequest:
-        return self.request
-
 
 class Planner:
     def __init__(self, version: Version, registry: LoadedModels) -> None:
         self._registry, self._catalog = registry, registry.live.catalog
         self._filters = Filters(self._catalog)
         self._factors, self._quotas = Factors(self._catalog, self._filters), Quotas(self._catalog)
-        self._vectors = ItemVectors(version)
+        self.vectors = ItemVectors(version)
         self._retired = version.table(RETIRED)
         self._retired_ids = pl.Series([*version.retired_ids()], dtype=pl.String)
         self.set_unavailable(())
@@ -94,7 +90,7 @@ class Planner:
         pins = self._pins(request.pin, allowed, now, mistakes) if request.pin else {}
         diversity, limits, steering = request.diversity, request.max_per, None
         if order or boosts or diversity or limits or pins:
-            new_diversifier = partial(Diversifier, self._vectors, diversity) if diversity else None
+            new_diversifier = partial(Diversifier, self.vectors, diversity) if diversity else None
             new_room = partial(self._quotas.room, limits) if limits else None
             steering = Steering(order, boosts, new_diversifier, new_room, pins)
         return Plan(request, slot, allowed, steering, unknown, mistakes)
@@ -107,22 +103,27 @@ class Planner:
         now, found = time.time(), list[Mistake]()
         promotions = [*slot.defaults.get("boost", ()), *slot.defaults.get("pin", ())]
         for at in sorted({now, *(max(own.period[0], now) for own in promotions)}):
-            plan = self.plan(Request().model_copy(update={"at": at}), slot)
-            found += plan.mistakes
-            if steering := plan.steering:
-                room = steering.new_room() if steering.new_room else None
-                progress = Progress(0, MAX_ITEMS) if plan.request.cursor else None
-                length = plan.request.length
-                found += place_pins(steering.pins, plan.allowed, length, room, progress).mistakes
+            found += self.mistakes_of(Request().model_copy(update={"at": at}), slot)
         return list(dict.fromkeys(found))
+
+    def mistakes_of(self, request: ListRequest, slot: Slot) -> list[Mistake]:
+        """Those that a request has for every user."""
+        plan = self.plan(request, slot)
+        if not (steering := plan.steering):
+            return plan.mistakes
+        room = steering.new_room() if steering.new_room else None
+        progress = Progress(0, MAX_ITEMS) if plan.request.cursor else None
+        pins = place_pins(steering.pins, plan.allowed, plan.request.length, room, progress)
+        return [*plan.mistakes, *pins.mistakes]
 
     def _check(self, request: ListRequest) -> None:
         if isinstance(request, Request) and (request.model or request.mode):
             self._registry.choose(request.model, request.mode)
         for name in request.max_per or ():
-            self._catalog.column(name, "max_per")
+            self._catalog.dtype(name, "max_per")
         for name in request.include or ():
-            if self._catalog.column(name, "include").name == "score":
+            self._catalog.dtype(name, "include")
+            if name == "score":
                 raise RequestError("include: a column named 'score' would hide the item's score.")
         if request.candidate_weight is not None and len(request.candidates or ()) > MAX_ITEMS:
             raise RequestError(f"candidates: with candidate_weight, send at most {MAX_ITEMS:,}.")
@@ -134,7 +135,7 @@ class Planner:
             alone = [own for own, mask in zip(conditions, masks, strict=True) if not mask.any()]
             mistakes += [nothing_matches("filter", own) for own in alone]
             mistakes += [] if alone else [nothing_matches("filter", *conditions)]
-        return self._catalog.padded(matching)
+        return matching
 
     def _pins(
         self, written: Sequence[Pin], allowed: Allowed, now: float, mistakes: list[Mistake]

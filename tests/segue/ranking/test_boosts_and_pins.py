@@ -6,7 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from segue import Recommender
 from segue.live.catalog import LiveCatalog
+from segue.live.edits import ItemEdits, Kind
 from segue.ranking.filters import Filters
 from segue.ranking.promotions import Boost
 from segue.ranking.steering.boosts import MOST_SEARCHES, Boosts
@@ -237,3 +239,20 @@ def test_what_works_or_is_outside_its_period_is_no_mistake(askers):
     pins.append({"item_id": "gone", "position": 2, "until": "2020-01-01"})
     answer = askers["blend"](explain=True, pin=pins, boost=[{"column": "price"}])
     assert "mistakes" not in answer.explanation
+
+
+def test_a_column_boost_and_max_per_follow_edits(bundle):
+    recommender = Recommender.load(bundle)
+    fields = {"model": "trending", "boost": [{"column": "price", "power": 10}]}
+    fields |= {"max_per": {"price": 1, "category": 1}, "include": ["category"]}
+    assert ids(recommender.recommend(**fields))[0].split("-")[0] in ("road", "camera")
+    kinds = {"item_id": Kind.TEXT, "price": Kind.NUMBER, "category": Kind.TEXT}
+    prices = {"cups-pro": 1e9, "lead-pro": 1e8, "kazoo": 1e7}
+    categories = {"lead-pro": "Coffee", "kazoo": "Toys"}
+    cells = {"item_id": {"kazoo": "kazoo"}, "price": prices, "category": categories}
+    recommender.live.edit(ItemEdits(kinds, cells))
+    answer = recommender.recommend(k=20, **fields)
+    assert ids(answer)[:2] == ["cups-pro", "kazoo"]
+    assert len({item.attributes["category"] for item in answer.items}) == len(answer.items) == 11
+    recommender.live.edit(ItemEdits(), are_all=True)
+    assert recommender.recommend(**fields) == Recommender.load(bundle).recommend(**fields)

@@ -6,7 +6,7 @@ import numpy as np
 
 from segue.arrays import Floats, Ints, rows_of
 from segue.bundle.opening import SEMANTIC, Version
-from segue.ranking.steering.quotas import Room
+from segue.ranking.steering.quotas import CHUNK, Room
 from segue.scorers import similar
 from segue.search.query import Ranked
 
@@ -60,20 +60,18 @@ class Diversifier:
         vectors = self._vectors.of(np.concatenate([self._above, items]))
         above, own = vectors[:count], vectors[count:]
         likeness = (own @ above.T).max(axis=1, initial=0)
-        logs = ranked.scores.copy()
-        places: list[int] = []
-        scores: list[float] = []
-        for _ in range(min(most, len(items))):
-            if room:
-                logs[~room.fits[items]] = -np.inf
-            values = logs - self._loss * likeness
-            if logs[best := int(values.argmax())] == -np.inf:
+        logs, places, scores = ranked.scores, list[int](), list[float]()
+        quotas = room.values_of(items) if room else []
+        values = logs - self._loss * likeness
+        for turn in range(1, len(items) + 1):
+            if len(places) == most or values[best := int(values.argmax())] == -np.inf:
                 break
-            places.append(best)
-            scores.append(values[best])
-            logs[best] = -np.inf
-            np.maximum(likeness, own @ own[best], out=likeness)
-            if room:
-                room.take(items[best : best + 1], 1)
+            score, values[best] = values[best], -np.inf
+            if room is None or room.take_one(quotas[best]):
+                places.append(best)
+                scores.append(score)
+                np.minimum(values, logs - self._loss * (own @ own[best]), out=values)
+            if room and not turn % CHUNK:
+                values[~room.fits()[items]] = -np.inf
         self._above = np.concatenate([self._above, items[places]])
         return Ranked(items[places], np.array(scores))

@@ -1,15 +1,14 @@
 """A request's `max_per`: at most n items with one value of a column."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import polars as pl
 
-from segue.arrays import Ints, owners, ranges
+from segue.arrays import Bools, Ints, ranges
 from segue.live.catalog import LiveCatalog
 from segue.ranking.steering.search import Search
 from segue.search.query import NO_ITEMS, Allowed, Query, Ranked
@@ -20,94 +19,136 @@ CHUNK = 128
 """Items taken one by one, before those that can no longer fit are dropped all at once."""
 
 
-class _Lists(NamedTuple):
-    """Key `i` has the values `values[offsets[i]:offsets[i + 1]]`."""
+class _Pairs(NamedTuple):
+    """In order of key. A key may have any number of values."""
 
-    offsets: Ints
+    keys: Ints
     values: Ints
 
     @classmethod
-    def of(cls, keys: Ints, values: Ints, size: int) -> "_Lists":
-        offsets = np.append(0, np.bincount(keys, minlength=size).cumsum())
-        return cls(offsets.astype(np.int32), values[keys.argsort(kind="stable")])
+    def of(cls, keys: Ints, values: Ints) -> Self:
+        order = keys.argsort()
+        return cls(keys[order], values[order])
 
-    def under(self, keys: Ints) -> tuple[Ints, Ints]:
-        """These keys' values, laid end to end, and how many each key has."""
-        counts = self.offsets[keys + 1] - self.offsets[keys]
-        return self.values[ranges(self.offsets[keys], counts)], counts
+    def under(self, keys: Ints) -> Ints:
+        starts = self.keys.searchsorted(keys)
+        return self.values[ranges(starts, self.keys.searchsorted(keys, "right") - starts)]
+
+    def merged(self, kept: Bools, new: Self) -> Self:
+        keys, values = self.keys[kept], self.values[kept]
+        at = keys.searchsorted(new.keys)
+        return type(self)(np.insert(keys, at, new.keys), np.insert(values, at, new.values))
 
 
 class _Column(NamedTuple):
-    """A column with its distinct values numbered. An item with no value is under no limit."""
+    """Its values as 64-bit hashes. An item with no value is under no limit."""
 
-    values_of_item: _Lists
-    items_of_value: _Lists
+    by_item: _Pairs
+    by_value: _Pairs
+
+    @classmethod
+    def of(cls, column: pl.Series, items: Ints | None = None) -> Self:
+        """`items` are those of the column's rows, if it is not the whole column."""
+        items = np.arange(len(column)) if items is None else items
+        pairs, value = pl.DataFrame({"item": items, "value": column}), pl.col("value")
+        if isinstance(column.dtype, pl.List):
+            pairs = pairs.explode("value").unique()
+        # An edit may widen a column, from whole numbers to floats or from dates to times.
+        if column.dtype.is_numeric() or column.dtype.is_temporal():
+            value = value.cast(pl.Float64) if column.dtype.is_numeric() else value.dt.epoch("us")
+        pairs = pairs.drop_nulls().with_columns(value.hash().reinterpret(signed=True))
+        items, values = pairs["item"].to_numpy(), pairs["value"].to_numpy()
+        return cls(_Pairs.of(items, values), _Pairs.of(values, items))
+
+    def edited(self, items: Ints, values: pl.Series) -> Self:
+        by_item, by_value = self.of(values, items)
+        return type(self)(
+            self.by_item.merged(np.isin(self.by_item.keys, items, invert=True), by_item),
+            self.by_value.merged(np.isin(self.by_value.values, items, invert=True), by_value),
+        )
+
+
+class _Quota:
+    """One column's limit, and what one list has used of it."""
+
+    def __init__(self, column: _Column, limit: int) -> None:
+        self._column, self._limit = column, limit
+        self._used: dict[int, int] = {}
+        self._full: set[int] = set()
+
+    def values_of(self, items: Ints) -> list[list[int]]:
+        keys, values = self._column.by_item
+        spans = keys.searchsorted(items).tolist(), keys.searchsorted(items, "right").tolist()
+        return [values[start:end].tolist() for start, end in zip(*spans, strict=True)]
+
+    def fits(self, values: list[int]) -> bool:
+        return self._full.isdisjoint(values)
+
+    def use(self, values: list[int]) -> None:
+        for value in values:
+            self._used[value] = used = self._used.get(value, 0) + 1
+            if used == self._limit:
+                self._full.add(value)
+
+    def shut_out(self) -> Ints:
+        """Every item that has a value whose quota is full."""
+        return self._column.by_value.under(np.array([*self._full], np.int64))
+
+
+Values = tuple[list[int], ...]
+"""One item's values in each column."""
 
 
 class Room:
     """How much of each quota the items taken so far have used."""
 
-    def __init__(self, columns: list[_Column], limits: list[int], catalog_size: int) -> None:
-        self._columns, self._limits = columns, limits
-        self._used: Counter[int] = Counter()
-        self._full: set[int] = set()
-        self.fits = np.ones(catalog_size, np.bool_)
-        """[catalog]: false for an item that has a value whose quota is full."""
+    def __init__(self, quotas: list[_Quota], catalog_size: int) -> None:
+        self._quotas, self._catalog_size = quotas, catalog_size
+
+    def values_of(self, items: Ints) -> list[Values]:
+        return list(zip(*[quota.values_of(items) for quota in self._quotas], strict=True))
+
+    def take_one(self, values: Values) -> bool:
+        """Take an item with these values, if it fits."""
+        if fits := all(map(_Quota.fits, self._quotas, values)):
+            for quota, own in zip(self._quotas, values, strict=True):
+                quota.use(own)
+        return fits
 
     def take(self, items: Ints, most: int) -> Ints:
         """Take up to `most` of these in order, skipping any that don't fit. Gives their places."""
-        taken: list[int] = []
-        waiting = np.arange(len(items))
-        while len(taken) < most and len(waiting := waiting[self.fits[items[waiting]]]):
+        taken, waiting = list[int](), np.arange(len(items))
+        while len(waiting) and len(taken) < most:
             chunk, waiting = waiting[:CHUNK], waiting[CHUNK:]
-            taken += chunk[self._take_chunk(items[chunk], most - len(taken))].tolist()
+            for place, values in zip(chunk.tolist(), self.values_of(items[chunk]), strict=True):
+                if self.take_one(values):
+                    taken.append(place)
+                    if len(taken) == most:
+                        break
+            if len(waiting) and len(taken) < most:
+                waiting = waiting[self.fits()[items[waiting]]]
         return np.array(taken, np.int64)
 
-    def _take_chunk(self, items: Ints, most: int) -> list[int]:
-        width, taken = len(self._columns), list[int]()
-        was_full = set(self._full)
-        for place, quotas in enumerate(self._quotas_of(items)):
-            if len(taken) < most and self._full.isdisjoint(quotas):
-                taken.append(place)
-                self._used.update(quotas)
-                self._full.update(q for q in quotas if self._used[q] == self._limits[q % width])
-        values, columns = np.divmod(np.array(list(self._full - was_full), np.int64), width)
-        for column in set(columns.tolist()):
-            sharing, _ = self._columns[column].items_of_value.under(values[columns == column])
-            self.fits[sharing] = False
-        return taken
-
-    def _quotas_of(self, items: Ints) -> list[list[int]]:
-        """A quota is one value of one column, numbered `value × columns + column`."""
-        places, quotas = [], []
-        for number, column in enumerate(self._columns):
-            values, counts = column.values_of_item.under(items)
-            places.append(owners(counts))
-            quotas.append(values.astype(np.int64) * len(self._columns) + number)
-        offsets, flat = _Lists.of(np.concatenate(places), np.concatenate(quotas), len(items))
-        bounds, listed = offsets.tolist(), flat.tolist()
-        return [listed[bounds[place] : bounds[place + 1]] for place in range(len(items))]
+    def fits(self) -> Bools:
+        """[catalog]: false for an item that has a value whose quota is full."""
+        mask = np.ones(self._catalog_size, np.bool_)
+        for quota in self._quotas:
+            mask[quota.shut_out()] = False
+        return mask
 
 
 class Quotas:
-    """Numbers the values of each column once."""
+    """Indexes each column once, and follows its edits."""
 
     def __init__(self, catalog: LiveCatalog) -> None:
-        self._catalog = catalog
-        self._column = cache(self._number_values)
+        self._size = catalog.size
+        self._column = cache(
+            lambda name: catalog.follow(name, "max_per", _Column.of, _Column.edited)
+        )
 
     def room(self, limits: Mapping[str, int]) -> Room:
         """For one list, with nothing taken yet."""
-        return Room(list(map(self._column, limits)), list(limits.values()), self._catalog.size)
-
-    def _number_values(self, name: str) -> _Column:
-        column = self._catalog.column(name, "max_per")
-        pairs = column.alias("value").to_frame().with_row_index("item")
-        if isinstance(column.dtype, pl.List):
-            pairs = pairs.explode("value").unique(maintain_order=True)
-        pairs = pairs.drop_nulls().with_columns(pl.col("value").rank("dense")).cast(pl.Int32)
-        items, values = pairs["item"].to_numpy(), pairs["value"].to_numpy()
-        return _Column(_Lists.of(items, values, self._catalog.size), _Lists.of(values, items, 1))
+        return Room([_Quota(self._column(name)(), limits[name]) for name in limits], self._size)
 
 
 Take = Callable[[Ranked, int, Room], Ranked]
@@ -128,7 +169,8 @@ def fill(query: Query, depth: int, search: Search, room: Room, take: Take) -> Ra
         wanted -= len(parts[-1].items)
         if not wanted or len(ranked.items) < asked.k:
             break
-        mask = asked.allowed.without(ranked.items).as_mask(len(room.fits)) & room.fits
+        mask = room.fits()
+        mask &= asked.allowed.without(ranked.items).as_mask(len(mask))
         if not mask.any():
             break
         asked = replace(asked, k=asked.k * HEADROOM, allowed=Allowed(NO_ITEMS, mask), explain=False)

@@ -104,6 +104,7 @@ class Steering:
         A position is null where the item is not in that list.
         """
         was, now = ({i: n for n, i in enumerate(own.tolist(), 1)} for own in (by_model, final))
+        fits = room.fits() if room else None
         moves: list[Explanation] = []
         for item in dict.fromkeys([*now, *by_model[:k].tolist()]):
             move = {"item": item, "from": was.get(item), "to": now.get(item)}
@@ -111,7 +112,7 @@ class Steering:
                 moves.append(move | {"rule": "candidate_weight"})
             elif item in pinned:
                 moves.append(move | {"rule": "pin"})
-            elif room and item not in now and not room.fits[item]:
+            elif fits is not None and item not in now and not fits[item]:
                 moves.append(move | {"rule": "max_per"})
             elif self.boosts and (log := float(self.boosts.logs[item])):
                 factor = float(f"{np.exp(min(log, 700)):.5g}")
