@@ -88,7 +88,7 @@ def build_request(
     **fields: Any,
 ) -> Request:
     """A field whose flag was not given stays unset, so that a slot can fill it."""
-    columns = catalog.frame.columns
+    columns = catalog.columns
     fields["filter"] = _read_filters(filters or [], catalog) or None
     fields["max_per"] = _read_quotas(max_per or []) or None
     fields["boost"] = boost and [

@@ -90,6 +90,8 @@ def score(
         raise InputError("--ray-address needs --engine ray.")
     flags.check_slot_flags(slots, slot)
     moment = None if at is None or at.lower() == "none" else flags.read_moment(at)
+    # However old the log, the lists are for use now: a sale that is over must not apply.
+    sales_moment = time.time() if moment is None else moment
     import numpy as np
     import polars as pl
 
@@ -132,6 +134,7 @@ def score(
                 model=model,
                 mode=mode,
                 slot=slot,
+                at=sales_moment,
                 **more,
             )
             arms = _arms(recommender, slot)
@@ -149,8 +152,11 @@ def score(
         changes.apply(recommender)
         users = Users(events.without_guests(), in_carts, catalog, arms, client, moment)
 
-        request = request.model_copy(update={"at": moment})
-        task = Task(bundle.resolve(), manifest.version, request, arms, changes, device, runtime)
+        planner = recommender.resolver.planner
+        for mistake in dict.fromkeys(m for arm in arms for m in planner.mistakes_of(request, arm)):
+            warn(str(mistake))
+        asked = request, np.nan if moment is None else moment, arms
+        task = Task(bundle.resolve(), manifest.version, *asked, changes, device, runtime)
         run: Engine = (
             partial(rank_on_threads, task, recommender, workers=workers or usable_cores())
             if engine == "local"

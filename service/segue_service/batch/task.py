@@ -1,6 +1,5 @@
 """What every engine does to a batch of users, and what it needs to know for that."""
 
-import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -69,6 +68,9 @@ class Task:
     version: str
     """Named, so that a promotion in the middle of a job changes nothing."""
     request: Request
+    """Its `at` is the moment by which sales, and filters on "now", apply."""
+    at: float
+    """The moment that the models are asked about, or NaN."""
     slots: Sequence[Slot]
     """The request's slot or, if that has an experiment, each of its arms."""
     changes: Changes
@@ -86,11 +88,10 @@ class Task:
     def rank(self, recommender: Recommender, batch: Batch) -> BatchResult:
         resolver, arms = recommender.resolver, batch.arms.tolist()
         plans = {arm: resolver.plan(self.request, self.slots[arm]) for arm in set(arms)}
-        at = math.nan if self.request.at is None else self.request.at
         carts = (batch.carts.get(user, NO_ITEMS) for user in range(len(arms)))
         users = zip(arms, batch.histories, carts, batch.contexts, strict=True)
         jobs = [
-            resolver.job(plans[arm], history, at, cart, batch.type_names, context)
+            resolver.job(plans[arm], history, self.at, cart, batch.type_names, context)
             for arm, history, cart, context in users
         ]
         for user, items in batch.excluded.items():

@@ -15,6 +15,7 @@ from fastapi.testclient import TestClient
 from typer.testing import CliRunner
 
 from data_servers import running_s3
+from segue.bundle.opening import Bundle
 from segue.client import Client
 from segue.errors import InputError
 from segue.ranking.recommender import Recommender
@@ -23,7 +24,7 @@ from segue_cli import app
 from segue_service import create_app
 from segue_service.batch.output import Output, open_output
 from segue_service.batch.task import ROW
-from servers import SEGUE, eventually, serving
+from servers import SEGUE, eventually, in_process, serving
 from tiny import write_log
 
 COLUMNS = ("user_id", "item_id", "timestamp", "event_type")
@@ -48,6 +49,12 @@ max_per = { brand = 2 }
 boost = [{ filter = { category = ["Camping"] }, factor = 4 }]
 pin = [{ item_id = "tent-plus", position = 2 }]
 include = ["title"]
+
+[slots.earning]
+diversity = 0.4
+boost = [{ column = "price", power = 0.5 }]
+candidates = ["lead-pro", "cups-pro", "camera-pro", "cook-set-pro", "tuner-pro", "tent-pro"]
+candidate_weight = 0.5
 
 [slots.again]
 only_seen = ["purchase"]
@@ -127,7 +134,7 @@ def test_every_model_gives_the_items_that_the_service_gives(compare, recommender
         assert (summary["model"], summary["mode"]) == (model, mode)
 
 
-@pytest.mark.parametrize("slot", ["mail", "again", "trial"])
+@pytest.mark.parametrize("slot", ["mail", "earning", "again", "trial"])
 def test_a_slot_gives_the_items_that_the_service_gives(compare, folder, slot):
     summary, rows = compare("--slots", folder / "slots.toml", "--slot", slot, slot=slot)
     if slot == "trial":
@@ -141,6 +148,7 @@ def test_a_slot_gives_the_items_that_the_service_gives(compare, folder, slot):
         ("--at none", {"at": None}),
         ("--at 2025-02-01", {"at": "2025-02-01"}),
         ("--only-seen", {"only_seen": True}),
+        ("--diversity 0.5 --boost price", {"diversity": 0.5, "boost": [{"column": "price"}]}),
         (
             "--filter category=Camping --filter category=Cycling --filter price<=90 "
             "--max-per brand=1 --include brand,price",
@@ -191,6 +199,55 @@ def test_a_mailing_has_no_sold_out_item_and_no_erased_user(bundle, folder, servi
     assert set(before["user_id"]) - set(after["user_id"]) == {"leaver"}
     assert best not in after["item_id"]
     assert len(after) == len(before) - 10
+
+
+def test_sales_go_by_the_clock_or_by_at_and_never_by_the_logs_end(bundle, folder, tmp_path):
+    (slots := tmp_path / "slots.toml").write_text("""[slots.mail]
+        exclude_seen = false
+        pin = [
+            { item_id = "lead-pro", position = 1, until = 2026-01-02 },
+            { item_id = "cups-pro", position = 1, from = 2026-01-02 },
+            { item_id = "gone", position = 2 },
+        ]""")
+    out = tmp_path / "out.parquet"
+    arguments = ["score", bundle, folder / "log.csv", "--out", out, "--slots", slots]
+    for at, first in (("", "cups-pro"), ("--at none", "cups-pro"), ("--at 2026-01-01", "lead-pro")):
+        result = CliRunner().invoke(app, [*map(str, arguments), "--slot", "mail", *at.split()])
+        assert set(pl.read_parquet(out).filter(rank=1)["item_id"]) == {first}
+        assert 'pin: "gone" at position 2' in result.stderr
+
+
+def test_new_events_contexts_and_edits_count_as_they_do_in_the_service(own_bundle, tmp_path):
+    bundle, state = own_bundle, tmp_path / "state"
+    manifest = json.loads((file := Bundle(bundle).peek().path / "manifest.json").read_bytes())
+    manifest["reading"]["context_columns"] = ["country"]
+    file.write_text(json.dumps(manifest))
+    start, taken = round(time.time()) - 900, ["tuner-pro", "kazoo", "lead-pro", "cups-pro"]
+    events = [
+        {"user_id": f"u{n:02}", "item_id": taken[(n + step) % 4], "timestamp": start + 9 * n + step}
+        | {"context": {"country": "DE" if n % 4 else "FR"}}
+        for n in range(60)
+        for step in range(2)
+    ]
+    pl.DataFrame(events).unnest("context").write_csv(tmp_path / "new.csv")
+    kazoo = {"item_id": "kazoo", "title": "Kazoo", "category": "Music", "price": 800.0}
+    with in_process(bundle, state_dir=state) as service:
+        edits = {"items": [kazoo, {"item_id": "lead-pro", "price": 900, "category": "Music"}]}
+        service.http.put("/items", json=edits).raise_for_status()
+        service.http.post("/events", json={"events": events}).raise_for_status()
+        for model in ("trending", "blend"):
+            out, at = tmp_path / "out.parquet", events[-1]["timestamp"]
+            flags = "--model", model, "--boost", "price", "--max-per", "category=2"
+            score(bundle, tmp_path / "new.csv", out, "--state-dir", state, *flags)
+            rows = by_user(pl.read_parquet(out))
+            fields = {"model": model, "boost": [{"column": "price"}], "max_per": {"category": 2}}
+            for event in events[:16:2]:
+                body = {name: event[name] for name in ("user_id", "context")} | {"at": at}
+                items = service.http.post("/recommend", json=body | fields).json()["items"]
+                own = rows[event["user_id"]]
+                assert own["item_id"].to_list() == [item["item_id"] for item in items]
+                assert own["score"].to_list() == pytest.approx([i["score"] for i in items], 1e-3)
+            assert "kazoo" in pl.read_parquet(out)["item_id"]
 
 
 def test_max_shown_counts_the_lists_that_the_service_showed(bundle, tmp_path):
