@@ -7,7 +7,6 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
-    StrictBool,
     ValidationError,
     ValidatorFunctionWrapHandler,
     WrapValidator,
@@ -18,7 +17,7 @@ from typing_extensions import TypedDict
 
 from segue.bundle.manifest import DataSummary, Figures
 from segue.errors import RequestError, describe
-from segue.ranking.entries import MAX_ID_LENGTH, Id
+from segue.ranking.entries import Id
 from segue.ranking.request import Request
 from segue_service.inference.pending import RecommendRequest
 
@@ -52,23 +51,6 @@ class BatchRequest(Body):
 
 class UserPath(Body):
     user_id: Id
-
-
-class AvailabilityRequest(Body):
-    unavailable: list[Id] = Field(default_factory=list, fail_fast=True)
-    available: list[Id] = Field(default_factory=list, fail_fast=True)
-    replace: StrictBool = Field(False, description="`unavailable` is the whole list.")
-
-    @model_validator(mode="after")
-    def _agree(self) -> Self:
-        if self.available and not set(self.available).isdisjoint(self.unavailable):
-            raise ValueError("available: an item here is also in `unavailable`.")
-        return self
-
-
-class SearchQuery(Body):
-    q: str = Field("", max_length=MAX_ID_LENGTH, description="Words that the title must have.")
-    limit: int = Field(20, ge=1, le=100)
 
 
 @with_config(ConfigDict(extra="allow"))
@@ -118,14 +100,6 @@ class BatchReply(TypedDict):
     results: list[Reply | ErrorReply]
 
 
-class AvailabilityReply(TypedDict):
-    unavailable: int
-
-
-class SearchReply(TypedDict):
-    items: list[Item]
-
-
 class ModelModes(TypedDict):
     modes: list[str]
     default_mode: str | None
@@ -163,6 +137,9 @@ class ModelReply(TypedDict):
     exclude_seen: bool
     event_types: list[str]
     columns: list[str]
+    context_columns: list[str]
+    live: bool
+    half_lives: list[float]
     title_column: str | None
     encoder: str | None
     holdout: str
