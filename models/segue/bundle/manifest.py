@@ -62,6 +62,10 @@ class Holdout(FrozenModel):
     """For a holdout by time: the last times of training and of validation."""
     shuffle_ties: bool = False
     """Whether each user's events that share a time were put in a random order."""
+    tie_noise: float = 0
+    """Short of that, the share of ties that training shuffles anew in each epoch."""
+    basket_share: float = 0
+    """From 0 to 1: how far training treats the log as one of baskets, and not of single events."""
     learned: bool = False
     """Whether this version went on to learn the held-out period. See `Version.measured`."""
 

@@ -68,7 +68,7 @@ def shop_log(tmp_path, minutes=(0, 0, 20, 45)):
 def test_the_default_holdout_asks_only_about_visits_that_began_after_its_cut(tmp_path):
     log = shop_log(tmp_path)
     holdout = plan_holdout(log, load_settings())
-    assert (holdout.kind, holdout.shuffle_ties) == ("visits", True)
+    assert holdout.kind == "visits"
     parts = split(log, holdout)
     learned, validation, test = (
         own.reshape(-1, 4) for own in (parts.training, parts.validation_period, parts.test_period)
@@ -170,3 +170,29 @@ def test_one_bot_does_not_dominate(tmp_path):
     assert data.weights[np.isin(data.examples.targets, spam)].sum() < 0.1 * data.weights.sum()
     assert data.counts()[spam].sum() < 0.1 * data.counts().sum()
     assert data.exclude_seen
+
+
+def holdout_of(tmp_path, invoices, in_order_of_id=False, **settings):
+    """Of each user's ten visits, `invoices` happen at once. The others have one tie in three steps."""
+    rng, rows = np.random.default_rng(0), []
+    for user, day in np.ndindex(60, 10):
+        items = rng.choice(200, 4, replace=False)
+        minutes = (0, 0, 0, 0) if day < invoices else (0, 0, 5, 9)
+        for item, minute in zip(sorted(items) if in_order_of_id else items, minutes, strict=True):
+            rows.append((user, item, 10**9 + 90_000 * day + 301 * user + 60 * minute))
+    log = read_log(write_log(tmp_path / "log.csv", rows))
+    return plan_holdout(log, load_settings(**settings))
+
+
+def test_a_log_is_treated_as_baskets_by_degrees(tmp_path):
+    holdouts = [holdout_of(tmp_path, invoices) for invoices in (0, 2, 3, 4, 6, 10)]
+    assert [own.basket_share for own in holdouts] == pytest.approx([0, 0.2, 0.3, 0.4, 0.6, 1])
+    assert [own.tie_noise for own in holdouts] == pytest.approx([0, 0, 0.2, 0.6, 1, 1])
+    assert [own.shuffle_ties for own in holdouts] == [False] * 4 + [True] * 2
+
+
+def test_ties_that_an_export_sorted_by_item_are_shuffled_but_are_no_baskets(tmp_path):
+    holdout = holdout_of(tmp_path, 0, in_order_of_id=True)
+    assert (holdout.shuffle_ties, holdout.basket_share) == (True, 0)
+    kept = holdout_of(tmp_path, 10, shuffle_ties=False)
+    assert (kept.shuffle_ties, kept.tie_noise, kept.basket_share) == (False, 0, 1)

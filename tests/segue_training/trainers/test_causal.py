@@ -8,6 +8,7 @@ import torch
 
 from segue.bundle.manifest import Holdout
 from segue.data.history import History
+from segue.kernels.events import FIRST
 from segue.readers.events import read_log
 from segue.scorers.batch import QueryBatch
 from segue.scorers.isdsrec.config import IsdsrecConfig, TimeScales, TrainedIsdsrec
@@ -63,9 +64,10 @@ def query(items, days, at=np.nan, cart=(), **fields):
     return Query(history, 3, EVERYTHING, at=START + at * DAY, cart=np.array(cart, int), **fields)
 
 
-def dataset(path, rows, unordered_ties=False):
+def dataset(path, rows, unordered_ties=False, **ties):
     """With nothing held out."""
-    holdout = Holdout(kind="sample", seed=0, after=2 * START, shuffle_ties=unordered_ties)
+    ties = {"shuffle_ties": unordered_ties, "basket_share": unordered_ties} | ties
+    holdout = Holdout(kind="sample", seed=0, after=2 * START, **ties)
     return build_dataset(read_log(write_log(path, rows)), None, holdout)
 
 
@@ -251,3 +253,26 @@ def test_recent_targets_weigh_more_when_asked_to(tmp_path):
     }
     relative = [weights[f"i{user}-1"] / weights["i49-1"] for user in (43, 0)]
     assert relative == pytest.approx([0.6, 0.2], abs=0.01)
+
+
+def pairs_log(users=400):
+    """Each user has one visit: two events in one second, and a third a minute later."""
+    return [
+        (f"u{user}", item, START + 60 * (item == "c")) for user in range(users) for item in "abc"
+    ]
+
+
+@pytest.mark.parametrize(("baskets", "share"), [(0, 0.9), (0.5, 0.525), (1, 0.15)])
+def test_the_next_event_s_part_of_the_questions_follows_the_share_of_baskets(
+    tmp_path, baskets, share
+):
+    batch = one_batch(dataset(tmp_path / "log.csv", pairs_log(), basket_share=baskets), 100)
+    questions = batch.inputs.questions.ravel()[batch.weights > 0]
+    assert np.mean(questions == 0) == pytest.approx(share, abs=0.05)
+
+
+@pytest.mark.parametrize("noise", [0, 0.5, 1])
+def test_ties_are_shuffled_as_often_as_their_order_is_noise(tmp_path, noise):
+    batch = one_batch(dataset(tmp_path / "log.csv", pairs_log(), tie_noise=noise), 100)
+    firsts = batch.items[batch.inputs.pauses == FIRST]
+    assert np.mean(firsts == 1) == pytest.approx(noise / 2, abs=0.06)

@@ -145,7 +145,7 @@ class Settings(FrozenModel):
     shuffle_ties: bool | None = Field(
         None,
         description="Put each user's same-time events in a random order. Unset: under the `visits` "
-        "holdout, if the log has baskets.",
+        "holdout, as far as they are baskets or are sorted by item.",
     )
     target_events: tuple[EventType, ...] = Field((), description="The event types to predict.")
     seed: int = Field(0, ge=0, lt=2**32, description="Seeds the holdout and the training.")

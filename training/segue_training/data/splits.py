@@ -17,6 +17,7 @@ from segue.data.visits import LONGEST_PAUSE, SHORTEST_DAY, log_end
 from segue.errors import InputError
 from segue_training.config.settings import Settings
 from segue_training.data.cases import MOST_PER_USER
+from segue_training.data.ties import basket_share, find_ties, tie_noise
 
 SAMPLE_CASES = 4_000
 SAMPLE_SHARE = 0.1
@@ -27,8 +28,6 @@ VISIT_SHARE, MOST_VISITS = 0.1, 20_000
 """`visits` keeps back this share of the visits twice over, up to this many each."""
 FEWEST_HELD = 20
 """With fewer targets in a period, `visits` gives way to `sample`."""
-BASKET_SHARE = 0.02
-"""A log has baskets if this share of its events have the time of the event before."""
 
 
 @dataclass(frozen=True)
@@ -71,10 +70,14 @@ def plan_holdout(log: EventLog, settings: Settings, known_until: float | None = 
         holdout = holdout.model_copy(update={"cuts": cuts})
     if holdout.kind == "visits" and (starts is None or not _is_usable(split(log, holdout, starts))):
         holdout = holdout.model_copy(update={"kind": "sample", "cuts": None})
-    shuffle = settings.shuffle_ties
-    if shuffle is None:
-        shuffle = holdout.kind == "visits" and _ties(log).mean() >= BASKET_SHARE
-    return holdout.model_copy(update={"shuffle_ties": bool(shuffle and times is not None)})
+    baskets = noise = 0.0
+    if holdout.kind == "visits" and starts is not None:  # The others judge only the next event.
+        baskets = basket_share(log, starts)
+        noise = tie_noise(log, baskets)
+    if settings.shuffle_ties is not None and times is not None:
+        noise = float(settings.shuffle_ties)
+    ties = {"shuffle_ties": noise == 1, "tie_noise": noise, "basket_share": baskets}
+    return holdout.model_copy(update=ties)
 
 
 def held_visits(log: EventLog, holdout: Holdout) -> int:
@@ -86,7 +89,7 @@ def held_visits(log: EventLog, holdout: Holdout) -> int:
 
 def with_ties_shuffled(log: EventLog, seed: int) -> EventLog:
     """Put each user's events that share a time in a random order, whatever the file's was."""
-    moments = (~_ties(log)).cumsum()
+    moments = (~find_ties(log)).cumsum()
     kinds = np.zeros(len(moments), np.int64) if log.types is None else log.types
     order = np.lexsort((kinds, log.items, moments))
     # An item's events stay together, so that a view still comes next to its purchase.
@@ -248,11 +251,3 @@ def find_visit_starts(log: EventLog, by_day: bool) -> Bools:
     is_first[log.offsets[:-1]] = True
     times = np.full(len(log.items), np.nan) if log.times is None else log.times
     return visits.visit_starts(times, is_first, by_day)
-
-
-def _ties(log: EventLog) -> Bools:
-    """Which events have the same user and time as the one before."""
-    assert log.times is not None
-    ties = np.diff(log.times, prepend=np.nan) == 0
-    ties[log.offsets[:-1]] = False
-    return ties

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from segue.arrays import Bools, Floats, Ints
+from segue.bundle.manifest import Holdout
 from segue.data.visits import Question, visit_starts
 from segue.kernels.events import FIRST, UNKNOWN
 from segue.scorers.isdsrec.events import QUESTIONS
@@ -17,7 +18,7 @@ WITHOUT_AT, WITH_AT, REST_OF_VISIT, VISIT_AFTER = range(4)
 Where a visit ends, all but the first ask about the next visit."""
 BASKET_LOG_SHARES = (0.1, 0.05, 0.45, 0.4)
 OTHER_LOG_SHARES = (0.8, 0.1, 0.1, 0.0)
-"""How often each way is drawn."""
+"""How often each way is drawn. A log lies between the two, by its share of baskets."""
 
 
 class Asked(NamedTuple):
@@ -31,17 +32,20 @@ class Asked(NamedTuple):
 
 
 class QuestionSampler:
-    def __init__(self, pauses: Floats, times: Floats | None, by_day: bool, unordered: bool) -> None:
+    def __init__(
+        self, pauses: Floats, times: Floats | None, by_day: bool, holdout: Holdout
+    ) -> None:
         """For all users' events, laid end to end. With no times, only the next event is asked."""
         self._times = times
         is_first = pauses == FIRST
         self._user_ends = group_ends(is_first)
         # The next event may be any line of an invoice whose order is noise.
-        self.tie_ends = group_ends((pauses != 0) | (not unordered))
+        self.tie_ends = group_ends((pauses != 0) | (not holdout.shuffle_ties))
         self._visit_ends = (
             self.tie_ends if times is None else group_ends(visit_starts(times, is_first, by_day))
         )
-        self._shares = BASKET_LOG_SHARES if unordered else OTHER_LOG_SHARES
+        baskets = holdout.basket_share
+        self._shares = np.dot([baskets, 1 - baskets], [BASKET_LOG_SHARES, OTHER_LOG_SHARES])
 
     def draw(self, is_target: Bools, rng: np.random.Generator) -> Asked:
         """A question's answers are the targets in one range of the events that follow it."""

@@ -51,6 +51,7 @@ class _Epoch(NamedTuple):
 class TrainingWindows:
     def __init__(self, data: Dataset, settings: IsdsrecSettings, timed: bool) -> None:
         self._settings, self._unordered = settings, data.unordered_ties
+        self._tie_noise = max(data.holdout.tie_noise, self._unordered)
         self.mask_seen = data.exclude_seen if settings.mask_seen is None else settings.mask_seen
         items, times, types = data.events()
         firsts = np.diff(data.training_events.users, prepend=-1).nonzero()[0]
@@ -68,7 +69,7 @@ class TrainingWindows:
         self._user_starts = (pauses == FIRST).nonzero()[0]
         self._users = (pauses == FIRST).cumsum(dtype=np.int32) - 1
         self._questions = QuestionSampler(
-            pauses, times if timed else None, data.summary.by_day, self._unordered
+            pauses, times if timed else None, data.summary.by_day, data.holdout
         )
         self._read = np.ones(len(pauses), np.bool_)
         self._emphasis = np.ones(len(pauses), np.float32)
@@ -96,8 +97,10 @@ class TrainingWindows:
 
     def _epoch(self, rng: np.random.Generator) -> _Epoch:
         (items, types, pauses), weights = self._events, self._weights
-        if self._unordered:
-            order = (self._questions.tie_ends + rng.random(len(items)) / 2).argsort()
+        if self._tie_noise:
+            ties = (pauses != 0).cumsum()
+            is_shuffled = (rng.random(ties[-1] + 1) < self._tie_noise)[ties]
+            order = (ties + is_shuffled * rng.random(len(items)) / 2).argsort(kind="stable")
             items, types, weights = items[order], types[order], weights[order]
         targets = (weights > 0).nonzero()[0]
         asked = self._questions.draw(weights > 0, rng)
