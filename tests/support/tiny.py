@@ -25,7 +25,7 @@ TINY = {
         "learning_rate": 0.01,
         "inference_steps": [20, 40],
     },
-    "blend": {"partner_gain": None},
+    "blend": {"partner_gain": None, "cases": 600},
     "epic": {
         "validation_cases": 50,
         "backbone": {

@@ -63,6 +63,12 @@ class Draft:
         if (version.path / MEASURED).is_dir() and not (self.path / MEASURED).exists():
             shutil.copytree(version.path / MEASURED, self.path / MEASURED, copy_function=_link)
 
+    def link_from(self, folder: Path) -> None:
+        """Link each file that the draft lacks. Writing to one of them would change the original."""
+        for path in list(folder.rglob("*")):
+            if path.is_file() and not (own := self.file(str(path.relative_to(folder)))).exists():
+                _link(path, own)
+
     def add_measured(self, measured: "Draft", manifest: Manifest) -> Version:
         """Seal another draft and move it into this one, where `Version.measured` finds it."""
         manifest = measured.seal(manifest)
@@ -228,7 +234,7 @@ def publishing(path: str | Path, *, override: bool = False) -> Iterator[Publishe
         ) from error
 
 
-def _link(source: str, target: str) -> None:
+def _link(source: str | Path, target: str | Path) -> None:
     try:
         os.link(source, target)
     except OSError:  # Some network and Windows file systems have no hard links.

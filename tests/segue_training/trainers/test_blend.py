@@ -15,6 +15,7 @@ from segue_training.data.dataset import build_dataset
 from segue_training.data.splits import plan_holdout
 from segue_training.release.refresh import refresh
 from segue_training.trainers.blend import trainer
+from segue_training.trainers.blend.as_it_stood import recounted
 from segue_training.trainers.blend.examples import LabelledLists
 from segue_training.trainers.blend.reranker import fit_reranker, prior
 from tiny import Notes, tiny_settings, train_tiny, write_log
@@ -58,7 +59,7 @@ def test_no_feature_sees_an_event_after_its_cut_but_for_the_users_own_history(
         version = Version(
             tmp_path / "x", recommender.manifest.model_copy(update={"data": data.summary})
         )
-        with trainer._recounted(data.counted(before), version) as tables:
+        with recounted(data, before, np.zeros(30, bool), version) as tables:
             blend = Blend(recipe, tables, Models(np.zeros((30, 0), np.float32), None))
             queries = data.queries(cases[cases.users < 20], 10)
             assert all(query.history.times.max() < query.at for query in queries)

@@ -8,8 +8,8 @@ import numpy as np
 
 from segue.arrays import Array, Bools, Floats, Ints, owners, ranges
 from segue.data.visits import Question, is_new_visit
-from segue.ranking.blend import LARGEST_BATCH, Blend, Recipe
-from segue.ranking.features import FEATURES, Candidates
+from segue.ranking.blend import LARGEST_BATCH, Blend
+from segue.ranking.features import Candidates
 from segue.ranking.live_signals import LiveCandidates
 from segue.search.lists import NO_SCORES, Lists, flatten
 from segue.search.query import Query
@@ -20,8 +20,6 @@ from segue_training.loop.run import Run
 K = 10
 VARIED = 0.25
 """This share of the cases is asked once more, with or without `at` and times."""
-HIDDEN = 0.02
-"""This share of ISDSRec's candidates pose as new items, with their counts hidden."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +56,7 @@ class LabelledLists:
 
 
 def gather(
-    blend: Blend, recipe: Recipe, data: Dataset, cases: Cases, most: int, run: Run
+    blend: Blend, data: Dataset, cases: Cases, most: int, run: Run
 ) -> Iterator[LabelledLists]:
     """Lists for the cases, a chunk at a time, until there are `most` or the time is up."""
     rng = np.random.default_rng(run.seed)
@@ -69,8 +67,6 @@ def gather(
         for question in np.unique(questions):
             rows = (questions == question).nonzero()[0]
             candidates, features = blend.gather([queries[row] for row in rows], Question(question))
-            if "isdsrec" in recipe.features:
-                _hide_counts(candidates, features, recipe, rng)
             own = chunk[rows]
             parts.append(labelled(candidates, features, own.answers, own.users).answered())
         yield (lists := LabelledLists.join(parts))
@@ -110,19 +106,3 @@ def _varied(query: Query, case: Cases, data: Dataset, rng: np.random.Generator) 
     elif not is_new_visit(times[-1], case.times[0], data.summary.by_day):
         ways.append(replace(query, at=case.times[0]))
     return ways[rng.integers(len(ways))]
-
-
-def _hide_counts(
-    candidates: Candidates, features: Floats, recipe: Recipe, rng: np.random.Generator
-) -> None:
-    """Make some items look as if `segue refresh` had just added them.
-
-    The reranker then learns how far to trust ISDSRec and the text where nothing has been counted.
-    """
-    signals = candidates.signals
-    hidden = signals.is_in(candidates.lists, signals.network.best)
-    hidden &= ~signals.is_in(candidates.lists, signals.purchases[0].by(0))
-    hidden &= rng.random(len(hidden)) < HIDDEN
-    for column, name in zip(features, recipe.features, strict=True):
-        if FEATURES[name].kind == "counts" or name == "is_new":
-            column[hidden] = name == "is_new"

@@ -1,5 +1,6 @@
 """Fitting the blend's live half. Each example sees the counts as they stood at its moment."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -33,8 +34,9 @@ from segue_training.trainers.blend.examples import K, LabelledLists, labelled, v
 from segue_training.trainers.blend.reranker import FEWEST_LISTS, fit_reranker
 from segue_training.trainers.counts.live import records_of
 
-MOST_CASES = {Question.NEXT_EVENT: 12_000, Question.NEXT_VISIT: 4_000, Question.BASKET: 3_000}
-MOST_STRANGERS = 4_000
+CASE_SHARES = {Question.NEXT_EVENT: 0.6, Question.NEXT_VISIT: 0.2, Question.BASKET: 0.15}
+STRANGER_SHARE = 0.2
+"""Of the setting `blend.cases`."""
 PER_USER = 100
 FIRST_SCORE = "first_score"
 SITUATIONS: tuple[Situation, ...] = (*Question, STRANGER)
@@ -72,6 +74,7 @@ def fit_live(
     version: Version,
     scorers: Mapping[str, Scorer],
     first: Scorer,
+    cases: int,
     run: Run,
 ) -> TrainedLiveBlend:
     """Fit corrections to the lists of `first`, on `held` events that `version` has not counted."""
@@ -81,7 +84,7 @@ def fit_live(
     catalog = LiveCatalog(data.catalog.frame)
     live = LiveCounts.load(version, catalog, popular.find(scorers).popularity)
     blend = live_blend(version, trained, live, scorers, first)
-    asked = _ask(data, held, blend, catalog.padded(data.rankable), run.share(0.5))
+    asked = _ask(data, held, blend, catalog.padded(data.rankable), cases, run.share(0.5))
     times = np.array(asked.times)
 
     context = trained.context
@@ -99,10 +102,12 @@ def fit_live(
     return TrainedLiveBlend(live=_fitted(trained.live, examples, run.seed), context=context)
 
 
-def _ask(data: Dataset, held: Bools, blend: LiveBlend, among: Bools, run: Run) -> _Asked:
-    by_question = data.ask(held, max(MOST_CASES.values()), PER_USER)
-    parts: list[Cases] = [cases[: MOST_CASES[cases.question]] for cases in by_question.values()]
-    parts.insert(0, data.questioner.strangers(held, MOST_STRANGERS))
+def _ask(data: Dataset, held: Bools, blend: LiveBlend, among: Bools, most: int, run: Run) -> _Asked:
+    by_question = data.ask(held, most, PER_USER)
+    parts: list[Cases] = [
+        cases[: math.ceil(CASE_SHARES[name] * most)] for name, cases in by_question.items()
+    ]
+    parts.insert(0, data.questioner.strangers(held, math.ceil(STRANGER_SHARE * most)))
     asked, rng = _Asked([], [], [], [], []), np.random.default_rng(run.seed)
     for done, cases in enumerate(parts):
         stage = run.share(len(cases) / max(sum(map(len, parts[done:])), 1))

@@ -5,12 +5,9 @@ Counts are cheap to redo. So the mode `counts` is also fitted on earlier periods
 counts as they stood at its start, and the full blend goes on from those weights.
 """
 
-import tempfile
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
@@ -24,13 +21,13 @@ from segue.ranking.features import FEATURES
 from segue.ranking.reranker import Weights
 from segue.ranking.signals import FROM_NETWORK, FROM_PARTNER, Models, Tables
 from segue.scorers import popular
-from segue.search.query import Scorer
 from segue_training.config.settings import Settings
 from segue_training.data.cases import Cases
 from segue_training.data.counted import CountedEvents
 from segue_training.data.dataset import Dataset
 from segue_training.evaluation.metrics import ndcg_of
 from segue_training.loop.run import Run
+from segue_training.trainers.blend.as_it_stood import hidden_items, recounted, scorers_without_ids
 from segue_training.trainers.blend.examples import K, LabelledLists, gather
 from segue_training.trainers.blend.live import fit_live
 from segue_training.trainers.blend.reranker import FEWEST_LISTS, fit_reranker, prior, widened
@@ -71,9 +68,8 @@ def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: D
     columns = run.warm and run.warm.manifest.context_columns
     if kept and kept.config.get("live") and columns == so_far.manifest.context_columns:
         return kept
-    others = serving_scorers(so_far, run)
-    entry = kept or _fit_first_half(data, settings, run.share(1 - LIVE_SHARE), so_far, others)
-    entry = _with_live_half(entry, entry, data, data.split.validation_period, so_far, others, run)
+    entry = kept or _fit_first_half(data, settings, run.share(1 - LIVE_SHARE), so_far)
+    entry = _with_live_half(entry, entry, data, data.split.validation_period, so_far, settings, run)
     run.reporter.progress("blend", 1)
     return entry
 
@@ -84,24 +80,60 @@ def _with_live_half(
     data: Dataset,
     held: Bools,
     version: Version,
-    others: Mapping[str, Scorer],
+    settings: Settings,
     run: Run,
 ) -> ModelEntry:
     """`entry`, with a live half that is fitted to correct `first_half` on the `held` events."""
     trained = TrainedBlend.model_validate(first_half.config)
-    tables, models = (
-        Tables(version, popular.find(others)),
-        load_models(version, others, trained.partner),
-    )
-    live = fit_live(data, held, version, others, Blend(trained.full, tables, models), run)
+    others = serving_scorers(version, run)
+    models = load_models(version, others, trained.partner)
+    first = Blend(trained.full, Tables(version, popular.find(others)), models)
+    live = fit_live(data, held, version, others, first, settings.blend.cases, run)
     return entry.model_copy(update={"config": entry.config | {"live": live.model_dump()}})
 
 
-def _fit_first_half(
-    data: Dataset, settings: Settings, run: Run, so_far: Version, others: Mapping[str, Scorer]
-) -> ModelEntry:
-    models = load_models(so_far, others, None)
-    tables = Tables(so_far, popular.find(others))
+def _fit_first_half(data: Dataset, settings: Settings, run: Run, so_far: Version) -> ModelEntry:
+    hidden = hidden_items(data, so_far, run.seed)
+    with (
+        scorers_without_ids(data, hidden, so_far, run) as others,
+        recounted(data, data.split.training, hidden, so_far) as tables,
+    ):
+        models = load_models(so_far, others, None)
+        asked = data.ask(data.split.validation_period, settings.blend.cases, PER_USER)
+        counts, full = _recipes(data)
+        of_full = _gather(full, tables, models, data, asked, run.share(0.25))
+        periods = list(data.earlier_periods(EARLIER_PERIODS))
+        run.reporter.progress("blend", 0.2)
+        # With no earlier period, `counts` is no head start for the full blend, only a comparison.
+        fewer = {name: cases[: None if periods else MOST_LISTS] for name, cases in asked.items()}
+        of_counts = _gather(counts, tables, models, data, fewer, run.share(0.2))
+        stage = run.share(0.5)
+        for number, (before, period) in enumerate(periods, 1):
+            fewest = min(map(_total, of_counts.values()), default=0)
+            if not stage.seconds_left() or fewest >= MOST_LISTS:
+                break
+            with recounted(data, before, hidden, so_far) as earlier:
+                cases = data.ask(period, settings.blend.cases, PER_USER)
+                _gather(counts, earlier, models, data, cases, stage, of_counts, len(periods))
+            run.reporter.progress("blend", 0.3 + 0.3 * number / len(periods))
+        counts = _fitted(counts, of_counts, None, run.seed)
+        full = _fitted(full, of_full, counts if periods else None, run.seed)
+
+        trained = TrainedBlend(full=full, counts=counts)
+        facts = {f"{question}_cases": float(_total(lists)) for question, lists in of_full.items()}
+        if PARTNER in others and settings.blend.partner_gain is not None and asked:
+            models = replace(models, partner=others[PARTNER])
+            joint = _with_source(full, "epic", FROM_PARTNER, "in_epic", "epic")
+            facts["partner_gain"], least = _gain(joint, full, tables, models, data, asked, run)
+            if least > settings.blend.partner_gain:
+                examples = _gather(joint, tables, models, data, asked, run)
+                joint = _fitted(joint, examples, full, run.seed)
+                trained = TrainedBlend(full=joint, counts=counts, partner=PARTNER)
+    return ModelEntry(config=trained.model_dump(), default_mode=None, facts=facts)
+
+
+def _recipes(data: Dataset) -> tuple[Recipe, Recipe]:
+    """The mode `counts` and the full blend, with no weights."""
     ties = data.unordered_ties or data.holdout.kind == "time"
     counts = Recipe(
         sources=SOURCES,
@@ -110,42 +142,7 @@ def _fit_first_half(
         ),
         unordered_ties=tuple(q for q in Question if ties or q != Question.NEXT_EVENT),
     )
-    full = _with_source(counts, "isdsrec", FROM_NETWORK, "isdsrec")
-    asked = data.ask(data.split.validation_period, settings.blend.cases, PER_USER)
-
-    of_full = _gather(full, tables, models, data, asked, run.share(0.25))
-    periods = list(data.earlier_periods(EARLIER_PERIODS))
-    run.reporter.progress("blend", 0.2)
-    # With no earlier period, `counts` is no head start for the full blend, only a comparison.
-    fewer = {
-        question: cases[: None if periods else MOST_LISTS] for question, cases in asked.items()
-    }
-    of_counts = _gather(counts, tables, models, data, fewer, run.share(0.2))
-    stage = run.share(0.5)
-    for number, (before, period) in enumerate(periods, 1):
-        if (
-            not stage.seconds_left()
-            or min(map(_total, of_counts.values()), default=0) >= MOST_LISTS
-        ):
-            break
-        with _recounted(data.counted(before), so_far) as earlier:
-            cases = data.ask(period, settings.blend.cases, PER_USER)
-            _gather(counts, earlier, models, data, cases, stage, of_counts, len(periods))
-        run.reporter.progress("blend", 0.3 + 0.3 * number / len(periods))
-    counts = _fitted(counts, of_counts, None, run.seed)
-    full = _fitted(full, of_full, counts if periods else None, run.seed)
-
-    trained = TrainedBlend(full=full, counts=counts)
-    facts = {f"{question}_cases": float(_total(lists)) for question, lists in of_full.items()}
-    if PARTNER in others and settings.blend.partner_gain is not None and asked:
-        models = replace(models, partner=others[PARTNER])
-        joint = _with_source(full, "epic", FROM_PARTNER, "in_epic", "epic")
-        facts["partner_gain"], least = _gain(joint, full, tables, models, data, asked, run)
-        if least > settings.blend.partner_gain:
-            examples = _gather(joint, tables, models, data, asked, run)
-            joint = _fitted(joint, examples, full, run.seed)
-            trained = TrainedBlend(full=joint, counts=counts, partner=PARTNER)
-    return ModelEntry(config=trained.model_dump(), default_mode=None, facts=facts)
+    return counts, _with_source(counts, "isdsrec", FROM_NETWORK, "isdsrec")
 
 
 def refresh(old: Version, so_far: Version, draft: Draft) -> None:
@@ -158,31 +155,31 @@ def learn_test_period(data: Dataset, settings: Settings, run: Run, measured: Ver
     trained = TrainedBlend.model_validate(entry.config)
     if trained.counts is None:
         return entry
-    others = serving_scorers(measured, run)
-    models = load_models(measured, others, trained.partner)
     # Items that were first met in the test period are no secret any more.
     data = replace(data, rankable=np.ones_like(data.rankable))
     whole_run, run = run, run.share(1 - LIVE_SHARE)
     examples: dict[str, Examples] = {"full": defaultdict(list), "counts": defaultdict(list)}
     assert data.log.times is not None
     assert data.holdout.cuts is not None
-    with _recounted(data.counted(data.log.times <= data.holdout.cuts[1]), measured) as later:
-        for tables, period, share in (
-            (later, data.split.test_period, 0.2),
-            (Tables(measured, popular.find(others)), data.split.validation_period, 0.4),
+    hidden = hidden_items(data, measured, run.seed + 1)
+    with scorers_without_ids(data, hidden, measured, run) as others:
+        models = load_models(measured, others, trained.partner)
+        for before, period, share in (
+            (data.log.times <= data.holdout.cuts[1], data.split.test_period, 0.2),
+            (data.split.training, data.split.validation_period, 0.4),
         ):
             cases = data.ask(period, settings.blend.cases, PER_USER)
-            for mode, own in examples.items():
-                _gather(
-                    getattr(trained, mode), tables, models, data, cases, run.share(share), own, 2
-                )
+            with recounted(data, before, hidden, measured) as tables:
+                for mode, own in examples.items():
+                    recipe = getattr(trained, mode)
+                    _gather(recipe, tables, models, data, cases, run.share(share), own, 2)
     recipes = {
         mode: _fitted(recipe := getattr(trained, mode), own, recipe, run.seed)
         for mode, own in examples.items()
     }
     tuned = entry.model_copy(update={"config": trained.model_copy(update=recipes).model_dump()})
     held = data.split.validation_period | data.split.test_period
-    return _with_live_half(tuned, entry, data, held, measured, others, whole_run)
+    return _with_live_half(tuned, entry, data, held, measured, settings, whole_run)
 
 
 def _with_source(recipe: Recipe, source: str, count: int, *features: str) -> Recipe:
@@ -205,7 +202,7 @@ def _gather(
     blend = Blend(recipe, tables, models)
     for done, (question, cases) in enumerate(asked.items()):
         stage = run.share(1 / (len(asked) - done))
-        examples[question] += gather(blend, recipe, data, cases, MOST_LISTS // parts, stage)
+        examples[question] += gather(blend, data, cases, MOST_LISTS // parts, stage)
     return examples
 
 
@@ -226,16 +223,6 @@ def _fitted(recipe: Recipe, examples: Examples, start: Recipe | None, seed: int)
             rate = {"learning_rate": TUNING_RATE} if first.hidden else {}
             weights[question] = fit_reranker(LabelledLists.join(parts), first, seed, **rate)
     return recipe.model_copy(update={"weights": weights})
-
-
-@contextmanager
-def _recounted(events: CountedEvents, version: Version) -> Iterator[Tables]:
-    """The tables as they would have been with these events alone."""
-    with tempfile.TemporaryDirectory(dir=version.path.parent) as folder:
-        for count in COUNTS.values():
-            count(events, None, Draft(Path(folder)))
-        scratch = Version(Path(folder), version.manifest)
-        yield Tables(scratch, popular.PopularScorer(scratch.table(popular.TABLE)))
 
 
 def _gain(

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from segue.arrays import Floats, rows_of
+from segue.arrays import Bools, Floats, rows_of
 from segue.bundle.publishing import Draft
 from segue.embedding.vectors import IDS, LOG_WEIGHTS, TEXT, IdImputer
 
@@ -13,13 +13,15 @@ COUNT_POWER = 0.75
 """A donor's weight grows with its events, as its ID embedding is then better learned."""
 
 
-def fit_imputer(ids: Floats, text: Floats, counts: Floats) -> IdImputer | None:
+def fit_imputer(
+    ids: Floats, text: Floats, counts: Floats, left_out: Bools | bool = False
+) -> IdImputer | None:
     """ids: the network's table, whose last row is the unknown ID. text, counts: [catalog, …].
 
     An item with no events is as likely to sell as the catalog's items have been. So where few have
     sold, the imputed IDs stay close to the unknown one, and the unsold don't crowd the lists.
     """
-    has_text = text.any(axis=1)
+    has_text = text.any(axis=1) & np.logical_not(left_out)
     donors = np.flatnonzero(has_text & (counts > 0))
     if not len(donors):
         return None

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from safetensors.numpy import load_file
 
-from segue.arrays import Floats, Ints, rows_of
+from segue.arrays import Bools, Floats, Ints, rows_of
 from segue.bundle.manifest import ModelEntry
 from segue.bundle.opening import SEMANTIC, Version
 from segue.bundle.publishing import Draft
@@ -134,6 +135,22 @@ def refresh(old: Version, so_far: Version, draft: Draft) -> None:
     tables = _write_tables(table, Settings.model_validate(old.manifest.training), draft)
     for name in tables:
         indexes.refresh(old, draft, name, tables[name])
+
+
+def forget_ids(version: Version, hidden: Bools, counts: Floats, draft: Draft) -> None:
+    """Write the table as it would be had the `hidden` items come after training."""
+    text, table, weights = (
+        version.table(SEMANTIC),
+        version.table(TABLE).copy(),
+        version.file(WEIGHTS),
+    )
+    imputer = None
+    if IdImputer.load(version):
+        imputer = fit_imputer(load_file(weights)["items.ids.weight"], text, counts, hidden)
+    as_new = np.full(np.count_nonzero(hidden), len(table))
+    table[hidden] = item_vectors(weights, imputer, as_new, rows_of(text, hidden.nonzero()[0]))
+    draft.save(TABLE, table)
+    indexes.refresh(version, draft, TABLE, table)
 
 
 def _embed(
