@@ -173,7 +173,7 @@ def test_one_bot_does_not_dominate(tmp_path):
 
 
 def holdout_of(tmp_path, invoices, in_order_of_id=False, **settings):
-    """Of each user's ten visits, `invoices` happen at once. The others have one tie in three steps."""
+    """Of each user's ten visits, `invoices` happen at once. The others have one tie each."""
     rng, rows = np.random.default_rng(0), []
     for user, day in np.ndindex(60, 10):
         items = rng.choice(200, 4, replace=False)
