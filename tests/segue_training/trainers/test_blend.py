@@ -13,10 +13,13 @@ from segue.readers.events import read_log
 from segue.readers.items import read_items
 from segue_training.data.dataset import build_dataset
 from segue_training.data.splits import plan_holdout
+from segue_training.loop.run import Run
+from segue_training.release.defaults import time_is_up
 from segue_training.release.refresh import refresh
 from segue_training.trainers.blend import trainer
 from segue_training.trainers.blend.as_it_stood import recounted
 from segue_training.trainers.blend.examples import LabelledLists
+from segue_training.trainers.blend.live import paced
 from segue_training.trainers.blend.reranker import fit_reranker, prior
 from tiny import Notes, tiny_settings, train_tiny, write_log
 
@@ -104,3 +107,22 @@ def test_a_newly_added_item_is_in_the_blends_first_ten(shop, encoder, tmp_path, 
         answer = recommender.recommend(["tent-plus", "sleeping-bag-plus"], 500, model=model)
         places[model] = 1 + [item.item_id for item in answer.items].index(new[0])
     assert places["blend"] <= 10, places
+
+
+@pytest.mark.parametrize(("seconds", "kept"), [(np.inf, 100), (200, 100), (25, 25), (0, 0)])
+def test_a_replay_that_is_short_of_time_is_thinned_and_ends_in_time(seconds, kept):
+    done = []  # Each batch takes a second.
+    run = Run(None, 0, False, None, Notes(), deadline=seconds, clock=lambda: len(done))
+    for batch in paced(np.arange(1_000).reshape(100, 10), 1_000, run):
+        done.append(batch[0])
+    assert len(done) == kept
+    assert np.diff([*done, 1_000]).max(initial=0) <= 50
+
+
+def test_ranking_stops_before_a_part_that_would_end_late():
+    parts = []
+    run = Run(None, 0, False, None, Notes(), deadline=100, clock=lambda: sum(parts))
+    is_up = time_is_up(run)
+    while not is_up(0):
+        parts.append(10 + sum(parts) / 2)
+    assert parts == [10, 15, 22.5, 33.75]

@@ -1,6 +1,6 @@
 """Choosing what answers each question, by running a version's own files on held-out events."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -150,8 +150,20 @@ def _rank(
     """The cases that there was time for, and each model's lists for them."""
     rankers = {str(key): local_ranker(recommender, **key._asdict()) for key in keys}
     live = set(map(str, recommender.registry.live_keys))
-    deadline = max(run.deadline, run.clock() + LEAST_SECONDS)
-    return rank_cases(cases, rankers, replay, live, lambda _: run.clock() > deadline)
+    return rank_cases(cases, rankers, replay, live, time_is_up(run))
+
+
+def time_is_up(run: Run) -> Callable[[int], bool]:
+    """For `rank_cases`: whether its next part, taken to be half again the last, would end late."""
+    began = run.clock()
+    deadline = max(run.deadline, began + LEAST_SECONDS)
+
+    def is_up(_: int) -> bool:
+        nonlocal began
+        last, began = run.clock() - began, run.clock()
+        return began + 1.5 * last > deadline
+
+    return is_up
 
 
 def _with_default_modes(manifest: Manifest, best_first: list[str]) -> dict[str, Any]:

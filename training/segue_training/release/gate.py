@@ -1,5 +1,6 @@
 """The checks that a new version passes before it goes live."""
 
+from collections.abc import Callable
 from itertools import product
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ from segue_training.evaluation.rankers import rank_cases
 from segue_training.evaluation.replay import Replay, for_replay
 from segue_training.evaluation.verdict import HEADLINE, ORDER
 from segue_training.loop.run import Run
-from segue_training.release.defaults import is_clearly_better, replay_of
+from segue_training.release.defaults import is_clearly_better, replay_of, time_is_up
 from segue_training.trainers.counts.tables import COUNTS
 from segue_training.trainers.validation import serving_runtime
 
@@ -82,10 +83,13 @@ def check_retraining(
     if data.holdout.is_by_time:
         replays = [replay_of(recommender, data) for recommender in recommenders]
         trials.append((", with live events", MOST_REPLAYED, replays))
-    for (how, most, replays), all_cases in product(trials, compared):
-        cases = all_cases[:most]
-        sides = zip(recommenders, replays, strict=True)
-        gains = np.array([_gains(*side, data, cases) for side in sides])
+    for done, ((how, most, replays), all_cases) in enumerate(product(trials, compared)):
+        # A time limit shortens only the replayed trials. The first side settles their cases.
+        stage = run.share(0.5 / (len(trials) * len(compared) - done))
+        is_up = time_is_up(stage) if replays[0] else None
+        first = _gains(recommenders[0], replays[0], data, all_cases[:most], is_up)
+        cases = all_cases[: len(first)]
+        gains = np.array([first, _gains(recommenders[1], replays[1], data, cases)])
         now, before = gains.mean(axis=1).tolist()
         if now < (1 - tolerance) * before and is_clearly_better(gains[::-1], cases.users):
             question = ORDER[cases.question].lower()
@@ -133,7 +137,13 @@ def _unknown_to(theirs: Version, ours: Version, data: Dataset) -> Bools:
     return times > then.known_until
 
 
-def _gains(recommender: Recommender, replay: Replay | None, data: Dataset, cases: Cases) -> Floats:
+def _gains(
+    recommender: Recommender,
+    replay: Replay | None,
+    data: Dataset,
+    cases: Cases,
+    is_up: Callable[[int], bool] | None = None,
+) -> Floats:
     """Each case's NDCG@10 with this version's default. Its items are numbered in its own way."""
     own = recommender.catalog.lookup(data.catalog.ids)
     plan, type_names = recommender.plan(Request()), ("", *data.event_types)
@@ -147,5 +157,7 @@ def _gains(recommender: Recommender, replay: Replay | None, data: Dataset, cases
             jobs.append(recommender.resolver.job(plan, history, at, cart, type_names, context))
         return recommender.rank_jobs(jobs)
 
-    _, tables = rank_cases(cases, {"default": rank}, replay, {"default"}, lambda _: False)
+    cases, tables = rank_cases(
+        cases, {"default": rank}, replay, {"default"}, is_up or (lambda _: False)
+    )
     return score(tables["default"], [own[items] for items in cases.answers])[HEADLINE]

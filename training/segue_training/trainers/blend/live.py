@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,6 +38,8 @@ CASE_SHARES = {Question.NEXT_EVENT: 0.6, Question.NEXT_VISIT: 0.2, Question.BASK
 STRANGER_SHARE = 0.2
 """Of the setting `blend.cases`."""
 PER_USER = 100
+ASKING_SHARE, CONTEXT_SHARE, REPLAY_SHARE = 0.35, 0.2, 0.65
+"""Each of the time that is left by then. The rest is for fitting on what they gathered."""
 FIRST_SCORE = "first_score"
 SITUATIONS: tuple[Situation, ...] = (*Question, STRANGER)
 
@@ -84,13 +86,14 @@ def fit_live(
     catalog = LiveCatalog(data.catalog.frame)
     live = LiveCounts.load(version, catalog, popular.find(scorers).popularity)
     blend = live_blend(version, trained, live, scorers, first)
-    asked = _ask(data, held, blend, catalog.padded(data.rankable), cases, run.share(0.5))
+    asked = _ask(data, held, blend, catalog.padded(data.rankable), cases, run.share(ASKING_SHARE))
     times = np.array(asked.times)
 
     context = trained.context
     if live.columns:
         batches = np.array_split(np.arange(len(times)), len(times) // LARGEST_BATCH + 1)
-        context = _fitted(context, _gather(context, blend, asked, batches, False), run.seed)
+        in_time = paced(batches, len(times), run.share(CONTEXT_SHARE))
+        context = _fitted(context, _gather(context, blend, asked, in_time, False), run.seed)
     if data.holdout.is_by_time:
         replay = Replay.after_log_of(version.manifest, live, data.log)
     else:  # The held events lie all over the log, so it is replayed from its start.
@@ -98,7 +101,8 @@ def fit_live(
         live.clear()
         live.trained_shares = shares
         replay = Replay(live, records_of(data.log, data.split.training | held, live.columns))
-    examples = _gather(trained.live, blend, asked, replay.batches(times), True)
+    in_time = paced(replay.batches(times), len(times), run.share(REPLAY_SHARE))
+    examples = _gather(trained.live, blend, asked, in_time, True)
     return TrainedLiveBlend(live=_fitted(trained.live, examples, run.seed), context=context)
 
 
@@ -121,6 +125,17 @@ def _ask(data: Dataset, held: Bools, blend: LiveBlend, among: Bools, most: int, 
             if not stage.seconds_left():
                 break
     return asked
+
+
+def paced(batches: Iterable[Ints], cases: int, run: Run) -> Iterator[Ints]:
+    """Skip batches while behind time, so that those which are kept still span all the `cases`."""
+    seconds, to_come = run.seconds_left(), cases
+    for batch in batches:
+        if not (left := run.seconds_left()):
+            return
+        to_come -= len(batch)
+        if left == math.inf or left * cases >= seconds * to_come:
+            yield batch
 
 
 def _gather(
