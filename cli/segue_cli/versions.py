@@ -47,9 +47,12 @@ def refresh(
     store: StoreFlags,
     reading: ReadOptions,
 ) -> None:
-    """Add, change or retire items, and count new events, with no retraining."""
-    if items is None and (replace or not log):
-        raise InputError("--replace needs --items." if replace else "Give --items, --log or both.")
+    """Take in an item file, the store's item edits and new events, with no retraining."""
+    if replace and items is None:
+        raise InputError("--replace needs --items.")
+    edits = store.client(bundle).item_edits()
+    if items is None and not (log or edits):
+        raise InputError("Give --items, --log or both. The store has no item edits to take in.")
     from segue.bundle.opening import Bundle
     from segue.readers.events import read_log
     from segue.readers.items import read_items
@@ -68,7 +71,9 @@ def refresh(
     with needs_extra("cpu,train"), showing_stages() as stages:
         from segue_training.release.refresh import refresh
 
-        outcome, changes = refresh(bundle, table, stages, replace, keep, trust_remote_code, events)
+        outcome, changes = refresh(
+            bundle, table, stages, replace, keep, trust_remote_code, events, edits
+        )
     if as_json:
         print_json(asdict(changes) | describe_release(outcome, bundle))
     elif changes.written:

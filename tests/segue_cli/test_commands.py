@@ -13,7 +13,7 @@ import pytest
 from segue.bundle.opening import Bundle
 from segue_cli import main
 from segue_training.config.presets import load_settings
-from servers import SEGUE, free_port, publish_copy
+from servers import SEGUE, free_port, in_process, publish_copy
 from tiny import ring_log
 
 ROOT = Path(__file__).parents[2]
@@ -155,6 +155,15 @@ def test_versions_rollback_refresh_and_promote(segue, bundle, tmp_path):
     assert "1 new event counted" in segue("refresh", out, "--log", tmp_path / "today.csv")
     assert "no earlier training" in segue("rollback", out, "--training", code=2)
     assert "no version" in segue("promote", out, "../..", code=2)
+
+
+def test_refresh_takes_in_the_store_s_edits_with_no_file(segue, bundle, tmp_path):
+    out, state = shutil.copytree(bundle, tmp_path / "bundle"), tmp_path / "state"
+    with in_process(out, state_dir=state) as app:
+        kite = {"item_id": "kite", "title": "A Red Kite"}
+        assert app.http.put("/items", json={"items": [kite]}).is_success
+    assert segue("refresh", out, "--state-dir", state, "--json")["added"] == 1
+    assert Bundle(out).open().catalog().frame.select(*kite).row(-1, named=True) == kite
 
 
 def test_a_missing_extra_names_the_command_that_installs_it(shop, tmp_path):

@@ -61,14 +61,16 @@ def test_a_file_a_frame_and_a_table_give_the_same_answers(tmp_path, caplog):
     assert PASSWORD[:4] not in written.decode() + caplog.text
 
 
-def test_train_leaves_out_the_users_whom_the_store_has_erased(bundle, tmp_path):
+def test_train_leaves_out_erased_users_and_takes_in_item_edits(bundle, tmp_path):
     (config := tmp_path / "small.toml").write_text(SMALL)
     log, state = ring_log(tmp_path / "log.csv", users=60), tmp_path / "state"
     with in_process(bundle, state_dir=state) as app:
         assert app.http.delete("/users/u7/history").is_success
+        assert app.http.put("/items", json={"items": [{"item_id": "put", "stock": 3}]}).is_success
     flags = {"models": "isdsrec", "config": config, "holdout": "sample"}
     trained = train(log, out=tmp_path / "out", state_dir=state, **flags)
     assert (trained.outcome.version.manifest.data.users, trained.report.events) == (59, 59 * 6)
+    assert trained.outcome.version.catalog().frame.drop_nulls().rows() == [("put", 3)]
 
 
 @pytest.mark.parametrize(

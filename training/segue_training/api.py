@@ -83,8 +83,9 @@ def train(
     is read as one log. The keywords are the flags of `segue train`, including those that say how
     data is read, such as `user_column="buyer"` or `where={"country": "France"}`.
 
-    Users whom the service's store has erased are left out. Progress and warnings go to `reporter`,
-    or else to the logger "segue.training". Bad input raises a `SegueError`.
+    Users whom the service's store has erased are left out, and its item edits win over `items`.
+    Progress and warnings go to `reporter`, or else to the logger "segue.training". Bad input raises
+    a `SegueError`.
     """
     began, now = time.monotonic(), datetime.now(UTC)
     from segue.bundle.opening import Bundle
@@ -124,6 +125,8 @@ def train(
     log = store.without_erased(log)
     if skipped := read - len(log.items):
         reporter.note(f"Skipped events of erased users: {skipped:,}")
+    if edits := store.item_edits():
+        reporter.note(f"Items with edits in the store: {len(set().union(*edits.cells.values())):,}")
     if reading.get("title_column") and items is None and not log.titles:
         raise InputError("The log has no column that --title-column names. Pass --items too.")
     for line in summary_lines(log, item_table):
@@ -142,6 +145,7 @@ def train(
             keep=keep,
             warm_start=warm_start,
             last_erasure=last_erasure,
+            edits=edits,
             began=now,
         )
         recorded = options.with_findings(log.report, item_table)

@@ -17,6 +17,7 @@ from segue.bundle.publishing import Draft, publishing
 from segue.data.event_log import EventLog, ItemTable
 from segue.embedding.text import Reduction
 from segue.errors import BundleError
+from segue.live.edits import ItemEdits
 from segue.readers.options import ReadOptions
 from segue_training.config.settings import Settings
 from segue_training.data.dataset import Dataset, build_dataset
@@ -43,7 +44,7 @@ CATCH_UP_SHARE = 0.28
 
 @dataclass(frozen=True)
 class Options:
-    """How to run, as opposed to what to learn. None of it is kept in the bundle."""
+    """How to run, and what the service's store says. None of it is a setting of the bundle."""
 
     device: str = "cpu"
     resume: bool = False
@@ -54,6 +55,8 @@ class Options:
     warm_start: bool = False
     last_erasure: float | None = None
     """When the store last erased a user, in Unix seconds."""
+    edits: ItemEdits = field(default_factory=ItemEdits)
+    """The store's. They win over the item file."""
     began: datetime = field(default_factory=lambda: datetime.now(UTC))
     """The log lacks every user who was erased before this time."""
 
@@ -71,6 +74,7 @@ def train(
     export.check_installed()
     warm = Bundle(out).open() if options.warm_start else None
     item_file, items = items, items or (catalogs.live_items(warm, log) if warm else log.titles)
+    log, items = catalogs.with_edits(log, items, options.edits)
     precision = settings.mixed_precision and has_fast_bfloat16(device)
     folder = out / checkpoints.FOLDER
     run = Run(

@@ -8,12 +8,16 @@ import polars as pl
 import pytest
 
 from segue import Recommender
+from segue.bundle.manifest import Holdout
 from segue.bundle.opening import Bundle
 from segue.bundle.publishing import Draft
 from segue.data.catalog import Catalog
+from segue.live.edits import ItemEdits, Kind
+from segue.readers.events import read_log
 from segue.readers.items import read_items
+from segue_training.data.dataset import build_dataset
 from segue_training.pipeline import Options
-from segue_training.release.catalogs import keep_retired
+from segue_training.release.catalogs import keep_retired, with_edits
 from segue_training.release.refresh import refresh
 from tiny import Notes, ring_log, train_tiny
 
@@ -86,3 +90,52 @@ def test_a_warm_start_without_an_item_file_keeps_the_items_and_their_columns(
     assert on_offer(after, filter={"price": {"gte": 29}}) == {"i29", "i30"}
     for name in ("encoder", "text_columns", "title_column", "reading"):
         assert getattr(after.manifest, name) == getattr(before.manifest, name)
+
+
+def columns_of(recommender, item_id, *names):
+    return recommender.catalog.frame.filter(item_id=item_id).select(names).row(0)
+
+
+def test_an_edit_wins_over_the_item_file_in_a_training_and_in_a_refresh(train, tmp_path):
+    kinds = {"item_id": Kind.TEXT, "title": Kind.TEXT, "price": Kind.NUMBER, "sale": Kind.FLAG}
+    cells = {
+        "item_id": {"put": "put"},
+        "title": {"put": "Lamp", "i4": None},
+        "price": {"i3": 9.5, "i29": 1, "gone": 7},
+        "sale": {"i3": True},
+    }
+    edits, log = ItemEdits(kinds, cells), ring_log(tmp_path / "log.csv")
+    trained = train(log, ITEMS.head(29), options=Options(edits=edits))
+    assert columns_of(trained, "i3", "title", "price", "sale") == ("Tent number 3", 9.5, True)
+    assert columns_of(trained, "i4", "title", "price") == (None, 4)
+    assert columns_of(trained, "i29", "title", "price") == (None, 1)  # Only the log has it.
+    assert on_offer(trained) == {"put", *ITEMS["sku"][:30]}
+
+    def refreshed(edits):
+        items = read_items(ITEMS.head(29).with_columns(price=100))
+        changes = refresh(tmp_path / "out", items, Notes(), replace=True, edits=edits)[1]
+        return Recommender.load(tmp_path / "out", runtime="torch"), changes
+
+    edits.cells["item_id"]["later"] = "later"
+    edits.cells["price"]["later"] = 2
+    fresh, changes = refreshed(edits)
+    prices = [columns_of(fresh, item, "price")[0] for item in ("i3", "i4", "later")]
+    assert prices == [9.5, 100, 2]
+    assert (changes.added, changes.changed, changes.retired) == (1, 28, 1)
+    assert on_offer(fresh) == {"put", "later", *ITEMS["sku"][:29]}
+    assert not refreshed(edits)[1].written
+
+    dropped, _ = refreshed(None)
+    assert columns_of(dropped, "i3", "price") == (100,)
+    assert on_offer(dropped) == set(ITEMS["sku"][:29])
+
+
+def test_with_no_item_file_the_edits_give_the_text_and_list_only_their_own_items(tmp_path):
+    titles = {"i1": "A red tent", "put": "A blue lamp"}
+    kinds = {"item_id": Kind.TEXT, "title": Kind.TEXT}
+    edits = ItemEdits(kinds, {"item_id": {"put": "put"}, "title": titles})
+    log, items = with_edits(read_log(ring_log(tmp_path / "log.csv")), None, edits)
+    assert (items.text_columns, items.title_column) == (("title",), "title")
+    data = build_dataset(log, items, Holdout(kind="sample", seed=0))
+    assert len(data.catalog) == 31
+    assert dict(data.catalog.frame.drop_nulls().iter_rows()) == titles

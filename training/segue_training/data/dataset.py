@@ -220,8 +220,10 @@ def _catalog(log: EventLog, items: ItemTable | None, parts: Split) -> tuple[Cata
     stage[log.items[np.arange(len(users)) <= last_validation[users]]] = 1
     stage[log.items[parts.training]] = 0
     stages = pl.DataFrame({"item_id": log.item_ids, "stage": stage})
-    if items is not None and items is not log.titles:
+    if items is not None:
         listed = items.frame.select("item_id", stage=pl.lit(1, pl.Int64))
+        if items is log.titles:  # A title in a test event is no sign that its item was listed.
+            listed = listed.join(stages, "item_id", how="anti")
         stages = pl.concat([stages, listed]).group_by("item_id").min()
     stages = stages.sort("stage", "item_id")
     frame = stages.select("item_id")

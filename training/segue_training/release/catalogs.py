@@ -1,7 +1,9 @@
-"""What a new version's catalog takes over from the live one: its items, columns and retirements."""
+"""A new version's catalog: what it takes from the live one, the item file and the store's edits."""
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -12,7 +14,9 @@ from segue.bundle.publishing import Draft
 from segue.data.catalog import Catalog, dates_as_text
 from segue.data.event_log import EventLog, ItemTable
 from segue.errors import BundleError, InputError
+from segue.live.edits import ItemEdits
 from segue.readers.cells.attributes import as_dates
+from segue.readers.items import read_items
 
 
 def save_retired(draft: Draft, is_retired: Bools, ids: set[str]) -> None:
@@ -48,6 +52,26 @@ def live_items(live: Version, log: EventLog) -> ItemTable:
         manifest.title_column,
         id_column=manifest.reading.get("items_id_column"),
     )
+
+
+def with_edits(
+    log: EventLog, items: ItemTable | None, edits: ItemEdits
+) -> tuple[EventLog, ItemTable | None]:
+    """A training's items with the edits laid over them. With no item file, they are the log's."""
+    if not edits:
+        return log, items
+    table = items or ItemTable(pl.DataFrame(schema={"item_id": pl.String}), (), None)
+    only_in_log = log.item_ids.to_frame("item_id").join(table.frame, "item_id", how="anti")
+    edited = only_in_log.filter(is_among(only_in_log, set().union(*edits.cells.values())))
+    frame = edits.applied_to(pl.concat([table.frame, edited], how="diagonal"))
+    table = replace(table, frame=frame)
+    if not table.text_columns:  # The edits may be all the text that there is.
+        with suppress(InputError):
+            read = read_items(frame.select("item_id", *sorted(edits.kinds.keys() - {"item_id"})))
+            texts = tuple(name for name in read.text_columns if name in edits.kinds)
+            title = read.title_column if read.title_column in texts else None
+            table = replace(table, text_columns=texts, title_column=title)
+    return replace(log, titles=table) if items is log.titles else log, table
 
 
 def with_log_items(catalog: pl.DataFrame, log: EventLog, title_column: str | None) -> pl.DataFrame:

@@ -16,6 +16,7 @@ from segue.data.catalog import Catalog
 from segue.data.event_log import EventLog, ItemTable
 from segue.embedding.text import Reduction, item_texts
 from segue.errors import InputError
+from segue.live.edits import ItemEdits
 from segue_training.loop.run import Reporter
 from segue_training.release import catalogs
 from segue_training.release.gate import check_catalog
@@ -51,8 +52,10 @@ def refresh(
     keep: int | None = None,
     trust_remote_code: bool = False,
     log: EventLog | None = None,
+    edits: ItemEdits | None = None,
 ) -> tuple[Outcome, Changes]:
-    """With `replace`, retire every item that `items` lacks."""
+    """`edits` win over `items`. With `replace`, retire every item that is in neither."""
+    edits = edits or ItemEdits()
     Bundle(bundle).peek()  # Refuse a wrong path before `publishing` makes a folder there.
     with publishing(bundle) as publisher:
         old = publisher.bundle.open()
@@ -61,9 +64,12 @@ def refresh(
         before, frame = catalogs.merge(catalog, update)
         if log is not None:
             frame = catalogs.with_log_items(frame, log, old.manifest.title_column)
+        if edits:
+            frame = edits.applied_to(frame)
+            before = pl.concat([before, frame.clear()], how="diagonal_relaxed")
         listed = set(update["item_id"])
-        retired_ids = old.retired_ids() | set(frame["item_id"] if replace else ())
-        retired_ids -= listed
+        lacking = set(frame["item_id"]) - edits.added if replace else set()
+        retired_ids = (old.retired_ids() | lacking) - listed
         was_retired = np.isin(np.arange(len(frame)), old.table(RETIRED))
         is_retired = catalogs.is_among(frame, retired_ids)
         is_retired |= was_retired & ~catalogs.is_among(frame, listed)
