@@ -11,6 +11,7 @@ from segue.ranking.reranker import Reranker
 from segue.ranking.signals import Models
 from segue.readers.events import read_log
 from segue.readers.items import read_items
+from segue.search.item_table import ItemTable
 from segue_training.data.dataset import build_dataset
 from segue_training.data.splits import plan_holdout
 from segue_training.loop.run import Run
@@ -63,7 +64,7 @@ def test_no_feature_sees_an_event_after_its_cut_but_for_the_users_own_history(
             tmp_path / "x", recommender.manifest.model_copy(update={"data": data.summary})
         )
         with recounted(data, before, np.zeros(30, bool), version) as tables:
-            blend = Blend(recipe, tables, Models(np.zeros((30, 0), np.float32), None))
+            blend = Blend(recipe, tables, Models(ItemTable(np.zeros((30, 0), np.float32)), None))
             queries = data.queries(cases[cases.users < 20], 10)
             assert all(query.history.times.max() < query.at for query in queries)
             return blend.gather(queries, queries[0].question(tables.by_day))[1], log.times[

@@ -15,6 +15,7 @@ from segue.embedding.text import unit
 from segue.embedding.vectors import IdImputer, item_vectors
 from segue.scorers import similar
 from segue.scorers.batch import QueryBatch
+from segue.scorers.isdsrec.compiled import SERVED_WEIGHTS, served_weights
 from segue.scorers.isdsrec.config import IsdsrecConfig, TrainedIsdsrec
 from segue.scorers.isdsrec.graphs import (
     WEIGHTS,
@@ -92,6 +93,7 @@ def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: D
     stage = run.share(0.88, export.seconds(len(text)) + ITEM_SECONDS * len(text))
     curve = fit("isdsrec", network, objective.epoch, validate, objective.plan, own, stage)
     export.save_weights(draft, WEIGHTS, network)
+    draft.file(SERVED_WEIGHTS).write_bytes(served_weights(draft.file(WEIGHTS)))
     table = item_table(network, text)
     ids = network.items.ids.weight.detach().cpu().numpy()
     if not trained.is_published and (imputer := fit_imputer(ids, text, data.counts())):
@@ -107,19 +109,15 @@ def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: D
         "step": trained.step,
     }
     tables = _write_tables(table, settings, draft)
-    if len(table) >= settings.large_catalog:
-        cases = data.examples.sample(indexes.TRIAL_VECTORS)
-        users, _ = scorer(table, trained.step).encode(
-            QueryBatch(data.queries(cases, 1), len(table))
-        )
-        searches = {"index": (TABLE, users), "similar": (similar.TABLE, table[cases.targets])}
-        for label, (name, trials) in searches.items():
-            found = indexes.write_ivf(draft, name, tables[name], trials)
-            facts |= {f"{label}_{fact}": value for fact, value in found.items()}
-        run.reporter.note(f"isdsrec: the index has a recall@10 of {facts['index_recall@10']:.3f}")
-    elif len(table) >= indexes.FEWEST_IN_BYTES:
-        for name in tables:
-            indexes.write_int8(draft, name, tables[name])
+    cases = data.examples.sample(indexes.TRIAL_VECTORS)
+    users, _ = scorer(table, trained.step).encode(QueryBatch(data.queries(cases, 1), len(table)))
+    write = indexes.write_ivf if len(table) >= settings.large_catalog else indexes.write_basis
+    searches = {"index": (TABLE, users), "similar": (similar.TABLE, table[cases.targets])}
+    for label, (name, trials) in searches.items():
+        found = write(draft, name, tables[name], trials)
+        facts |= {f"{label}_{fact}": value for fact, value in found.items()}
+    if recall := facts.get("index_recall@10"):
+        run.reporter.note(f"isdsrec: the index has a recall@10 of {recall:.3f}")
     export.export_graphs(draft, graphs(network))
     return ModelEntry(
         config=trained.model_dump(), default_mode="one_pass", facts=facts, curves={"isdsrec": curve}
@@ -139,12 +137,8 @@ def refresh(old: Version, so_far: Version, draft: Draft) -> None:
 
 def forget_ids(version: Version, hidden: Bools, counts: Floats, draft: Draft) -> None:
     """Write the table as it would be had the `hidden` items come after training."""
-    text, table, weights = (
-        version.table(SEMANTIC),
-        version.table(TABLE).copy(),
-        version.file(WEIGHTS),
-    )
-    imputer = None
+    text, table = version.table(SEMANTIC), version.table(TABLE).copy()
+    weights, imputer = version.file(WEIGHTS), None
     if IdImputer.load(version):
         imputer = fit_imputer(load_file(weights)["items.ids.weight"], text, counts, hidden)
     as_new = np.full(np.count_nonzero(hidden), len(table))
