@@ -24,6 +24,9 @@ from segue.data.visits import DAY, is_new_visit, visit_starts
 
 BEFORE = 5
 """How many of the items before an event its record holds."""
+LONGEST_VISIT = 500
+"""Only so many of a visit's events count. A crawler's would push earlier ones out of its stored
+history, and so could count for the same item again and again."""
 MOST_SKEW_SECONDS = DAY
 """An event dated this far ahead is taken for a wrong clock or zone, and counts as it arrives."""
 
@@ -49,7 +52,7 @@ def feed_lines(
     start = max(bisect_right(history, earliest, key=itemgetter(0)) - BEFORE, 0)
     events = [*history[:start], *sorted([*history[start:], *added], key=itemgetter(0))]
     last_taken = {item: at for at, (_, item) in enumerate(history[:start]) if item in wanted}
-    visit_start, oldest = start, min(last_taken.values(), default=start)
+    visit_start, oldest = start, min([max(start - LONGEST_VISIT, 0), *last_taken.values()])
     while visit_start > oldest and not is_new_visit(
         events[visit_start - 1][0], events[visit_start][0], by_day=False
     ):
@@ -62,6 +65,8 @@ def feed_lines(
             visit_start = at
         last, last_taken[item_id] = last_taken.get(item_id, -1), at
         if not isinstance(event, Taken) or last >= visit_start or latest.get(item_id, time) > time:
+            continue
+        if at - visit_start >= LONGEST_VISIT:
             continue
         line = {
             "item": item_id,
@@ -150,7 +155,8 @@ class Records:
         last = np.full(len(pairs), -1)
         last[order[1:]] = np.where(np.diff(pairs[order]) == 0, order[:-1], -1)
 
-        at = (chosen & (last < visit_start)).nonzero()[0]
+        is_early = np.arange(len(pairs)) - visit_start < LONGEST_VISIT
+        at = (chosen & (last < visit_start) & is_early).nonzero()[0]
         at = at[times[at].argsort(kind="stable")]
         items = np.empty((len(at), 1 + BEFORE), np.int32)
         for back in range(1 + BEFORE):

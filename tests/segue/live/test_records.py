@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import numpy as np
 import orjson
 import polars as pl
@@ -36,6 +38,15 @@ def test_an_item_counts_once_a_visit_however_its_events_arrive():
     assert lines([(NOW, "a")], (NOW - 5 * HOUR, "a")) == []
 
 
+def test_a_caller_who_pushes_an_item_out_of_their_history_still_counts_for_it_once():
+    history, counted = [], []
+    for call in range(3):
+        added = [(NOW - 9 + call, item) for item in ["a", *(f"{call}-{n}" for n in range(1_000))]]
+        counted += [line["item"] for line in lines(history, *added)]
+        history = (history + added)[-1_000:]
+    assert (counted.count("a"), len(counted)) == (1, 500)
+
+
 def test_a_wrong_clock_counts_on_arrival_and_a_far_future_has_no_time():
     assert lines([], (NOW + 2 * HOUR, "a"))[0]["time"] == NOW
     assert "time" not in lines([], (NOW + 300 * 24 * HOUR, "a"))[0]
@@ -61,7 +72,8 @@ EVENTS = st.tuples(
 )
 
 
-@given(st.lists(st.lists(EVENTS, min_size=1, max_size=12), min_size=1, max_size=3))
+@patch("segue.live.records.LONGEST_VISIT", 7)
+@given(users=st.lists(st.lists(EVENTS, min_size=1, max_size=12), min_size=1, max_size=3))
 def test_a_log_gives_the_records_that_its_events_give_one_by_one(users):
     feed, times = [], []
     for events in users:
