@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import polars as pl
 
-from segue.arrays import Floats, Ints
+from segue.arrays import Bools, Floats, Ints
 from segue.bundle.opening import SEMANTIC, Version
 from segue.embedding.semantic_ids import SemanticIds
 from segue.embedding.text import GRAPH, TOKENIZER, OnnxEncoder, Reduction, item_texts, unit
@@ -21,6 +21,10 @@ class Embedded(NamedTuple):
     """Rows of the table that `/similar` searches."""
     sids: Ints | None
     """None if the version has no EPIC."""
+
+    def take(self, rows: Bools) -> "Embedded":
+        sids = None if self.sids is None else self.sids[rows]
+        return Embedded(self.text[rows], self.vectors[rows], self.directions[rows], sids)
 
 
 class ItemEmbedder:

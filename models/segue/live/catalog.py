@@ -1,7 +1,7 @@
 """A bundle's items as edits have changed them, and then the new items of edits and of events."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 
 import numpy as np
@@ -46,13 +46,14 @@ class LiveCatalog(Catalog):
         """[size]: how many different users have taken each. The live counts keep it."""
         self.revision = 0
         """Rises with each edit."""
+        self.after_edit: Callable[[ItemEdits, bool], None] = lambda edits, are_all: None
         self._columns = {column.name: Column(column) for column in frame}
         self._listed_end = len(frame)
         self._withheld: set[str] = set()
         self._offering = threading.Lock()
 
     def __len__(self) -> int:
-        return len(self.frame)
+        return self.new.first
 
     @property
     def columns(self) -> list[str]:
@@ -137,11 +138,16 @@ class LiveCatalog(Catalog):
         self._columns = columns
         self.revision += 1
         self.review(np.append(joined, np.array(dropped, np.int64)))
+        self.after_edit(edits, are_all)
 
     def withhold(self, item_ids: pl.Series) -> None:
         """Offer none of these as a new item, even if it is named only later."""
         self._withheld = set(map(as_read, self._others(item_ids)))
         self.review(np.arange(len(self), len(self.ids)))
+
+    @property
+    def withholds(self) -> bool:
+        return bool(self._withheld)
 
     def is_withheld(self, item_id: str) -> bool:
         """Whether this ID, which is not one of the bundle's, is unavailable or retired."""

@@ -28,6 +28,8 @@ VALUES = 1_024
 """Numbers for the context's values, over all its columns. Three quarters can be in use at once."""
 GROUP_SLOTS = 4_096
 """How many items are counted for each value."""
+GROUP_BEST = 100
+"""How many of a value's most taken items are ranked."""
 PAIR_ROWS, PAIR_SLOTS = 32_768, 64
 """How many items have their neighbours counted, and how many neighbours each has."""
 TRUSTED_EVENTS = 50
@@ -123,6 +125,13 @@ class LiveCounts:
         index = self._values.index
         return [index.get(value_name(name, context.get(name, "")), -1) for name in self.columns]
 
+    def has_followers(self, item: int) -> bool:
+        """Whether an item that can be offered has been taken soon after this one."""
+        if (row := self.tables.pair_rows[item] - 1) < 0:
+            return False
+        follows = self.tables.pair_counts[row, :, :SPANS].any(axis=1)
+        return bool(self.catalog.offered[self.tables.pair_keys[row, follows] - 1].any())
+
     def context_values(self) -> dict[str, list[str]]:
         """Each context column's values that have been met, the most frequent first."""
         groups = dict(self._values.index)  # A fold may add to it meanwhile.
@@ -137,14 +146,15 @@ class LiveCounts:
         """The group's items that can be offered, the most taken first."""
         orders = self._orders  # A fold replaces it, so an order made meanwhile is not kept.
         if (order := orders.get((group, span))) is None:
-            items = self.tables.group_keys[group].astype(np.int64) - 1
-            slots = ((items >= 0) & self.catalog.offered[items]).nonzero()[0]
-            items = items[slots]
-            is_whole = group == ALL
+            tables, items = self.tables, self.tables.group_keys[group].astype(np.int64) - 1
             counts = (
-                self.tables.taken[items] if is_whole else self.tables.group_counts[group, slots]
+                tables.taken[items, span] if group == ALL else tables.group_counts[group, :, span]
             )
-            order = orders[group, span] = items[(-counts[:, span]).argsort(kind="stable")]
+            # The bits of a positive float order as it does. Sorting them with the item in the low
+            # half is ten times as quick as a stable argsort, and every fold calls for it again.
+            keys = -counts.view(np.int32).astype(np.int64) << 32 | items
+            keys = np.sort(keys[(items >= 0) & self.catalog.offered[items]])
+            order = orders[group, span] = keys[: None if group == ALL else GROUP_BEST] & 0xFFFFFFFF
         return order
 
     def withhold(self, item_ids: pl.Series) -> None:
