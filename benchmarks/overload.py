@@ -1,48 +1,70 @@
 """Three times one worker's capacity, several runs in a row, and the recovery from it.
 
-Each run measures capacity with up to 32 callers, and then sends at a fixed rate whether or not
-replies come. A last run has callers who retry at once when they are refused.
+Each run measures capacity with up to 64 callers, and then sends at a fixed rate whether or not
+replies come, on as many connections as that takes. Times count from when a request was due, so they
+include any wait to connect. One more run has only the connections that the proxy allows, and a last
+one has callers who retry at once when they are refused. Status 0 is a request that found no
+connection, or had no reply 3 s after the run. It needs wrk.
 """
 
 import uvloop
 
 from benchmarks.harness.arguments import bundle_parser
+from benchmarks.harness.arrivals import MOST_CONNECTIONS, Arrivals
 from benchmarks.harness.figures import print_header, print_row
 from benchmarks.harness.load import Callers, message
 from benchmarks.harness.logs import read_histories
 from benchmarks.harness.services import become_the_load, segue_server
+from benchmarks.harness.wrk import Target, wrk
+from segue.ranking.model_choice import ModelKey
+from servers import eventually
 
 DEADLINE_MS = 250
+PROXY_CONNECTIONS = 512
+"""`max_conns` in deploy/nginx/nginx.conf."""
 
 
-async def measure(url, requests, runs, seconds):
-    with Callers(url) as callers:
-        # Few enough callers that none is refused.
-        alone = await callers.in_turn(requests, 0.5)
-        crowd = max(1, min(32, int(DEADLINE_MS / 3 / alone.milliseconds(50))))
-        print_header("load", "capacity", "served ÷ capacity", "p99 ÷ deadline", "statuses")
-        for run in range(runs + 1):
-            capacity = (await callers.in_turn(requests, seconds / 2, crowd)).rate
-            if run < runs:
-                name, flood = "3 × capacity", await callers.at_rate(requests, 3 * capacity, seconds)
-            else:
-                retrying = max(64, int(capacity * DEADLINE_MS / 500))
-                name = f"{retrying} retry at once"
-                flood = await callers.in_turn(requests, seconds, retrying)
-            ratios = flood.rate / capacity, flood.milliseconds(99) / DEADLINE_MS
-            print_row(name, f"{capacity:,.0f}", *(f"{own:.2f}" for own in ratios), flood.statuses)
-        after = await callers.at_rate(requests, capacity / 2, 1)
-        print(f"Then at half of capacity: {after.statuses}, p99 {after.milliseconds(99):.1f} ms")
+async def retrying(url, requests, seconds, callers):
+    with Callers(url) as crowd:
+        return await crowd.in_turn(requests, seconds, callers)
+
+
+def measure(server, model, histories, runs, seconds):
+    bodies = [{"history": history} | model._asdict() for history in histories]
+    url, requests = server.url, [message("/recommend", body) for body in bodies]
+    target = Target(url, bodies)
+    # Few enough callers that none is refused.
+    crowd = max(1, min(64, int(DEADLINE_MS / 4 / wrk(target, 1).median_ms)))
+
+    def report(load, capacity, run):
+        ratios = run.rate / capacity, *(run.milliseconds(own) / DEADLINE_MS for own in (50, 99))
+        print_row(model, load, f"{capacity:,.0f}", *(f"{own:.2f}" for own in ratios), run.statuses)
+        eventually(lambda: server.metric("segue_queue_depth") == 0)
+
+    for connections in [MOST_CONNECTIONS] * runs + [PROXY_CONNECTIONS]:
+        capacity = wrk(target, crowd).rate
+        with Arrivals(url, connections) as arrivals:
+            flood = arrivals.at_rate(requests, 3 * capacity, seconds)
+        report(f"3 × capacity, on up to {connections:,} connections", capacity, flood)
+    callers = max(64, int(capacity * DEADLINE_MS / 1000))
+    flood = uvloop.run(retrying(url, requests, seconds, callers))
+    report(f"{callers:,} callers retry at once", capacity, flood)
+    with Arrivals(url) as arrivals:
+        report("then half of capacity", capacity, arrivals.at_rate(requests, capacity / 2, 1))
 
 
 def main():
     parser = bundle_parser(__doc__)
     parser.add_argument("--seconds", type=float, default=3)
-    parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--model", default="blend")
+    parser.add_argument("--runs", type=int, default=2)
+    parser.add_argument("--models", nargs="+", default=["isdsrec:one_pass", "blend", "epic:inline"])
     options = parser.parse_args()
     histories = read_histories(options.bundle, options.log).values()
-    requests = [message("/recommend", {"history": h, "model": options.model}) for h in histories]
     with segue_server(options.bundle, "--deadline-ms", DEADLINE_MS) as server:
         become_the_load()
-        uvloop.run(measure(server.url, requests, options.runs, options.seconds))
+        print_header(
+            *("model", "load", "capacity", "served ÷ capacity"),
+            *("median ÷ deadline", "p99 ÷ deadline", "statuses"),
+        )
+        for model in map(ModelKey.parse, options.models):
+            measure(server, model, histories, options.runs, options.seconds)

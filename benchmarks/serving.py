@@ -7,17 +7,18 @@ on a server that has been sent events. It needs wrk, and the extra `bench`.
 """
 
 import contextlib
+import platform
 import sys
 import time
 from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-import uvloop
 
 from benchmarks.harness.arguments import add_other_release, bundle_parser
+from benchmarks.harness.arrivals import Arrivals
 from benchmarks.harness.figures import print_header, print_row
-from benchmarks.harness.load import Callers, message
+from benchmarks.harness.load import message
 from benchmarks.harness.logs import read_histories
 from benchmarks.harness.services import (
     become_the_load,
@@ -98,11 +99,12 @@ def items_of(target, body):
     return [item["item_id"] for item in target.ask(body)["items"]]
 
 
-async def p99_ms(target, rate):
+def p99_ms(target, rate):
     """Infinite if any request fails."""
     requests = [message("/recommend", body) for body in target.bodies]
-    with Callers(target.url) as callers:
-        run = await callers.at_rate(requests, rate, seconds=1)
+    with Arrivals(target.url) as arrivals:
+        arrivals.at_rate(requests, rate, seconds=0.1)  # Opens the connections.
+        run = arrivals.at_rate(requests, rate, seconds=1)
     return run.milliseconds(99) if run.statuses.keys() == {200} else np.inf
 
 
@@ -118,7 +120,7 @@ def measure(targets, rounds):
             rates[name].append((load := wrk(target, 64)).rate)
             busiest = max(busiest, load.busy)
         for name, target in targets.items():
-            tails[name].append(uvloop.run(p99_ms(target, rates[name][-1] / 2)))
+            tails[name].append(p99_ms(target, rates[name][-1] / 2))
     print(f"wrk used at most {busiest:.0%} of its core.")
     return dict(medians), dict(rates), dict(tails)
 
@@ -152,12 +154,18 @@ def draw(targets, rates, path):
     axes = figure.subplots()
     for name in filter(targets.__contains__, [*MODELS, *PEERS]):
         arriving = np.multiply(CHART_SHARES, np.median(rates[name]))
-        tails = [uvloop.run(p99_ms(targets[name], rate)) for rate in arriving]
+        tails = [p99_ms(targets[name], rate) for rate in arriving]
         axes.loglog(arriving, tails, "x--" if name in PEERS else "o-", label=name)
     axes.set(xlabel="requests a second, on one core", ylabel="p99, ms")
     axes.grid(alpha=0.3)
     figure.legend(loc="outside right upper", frameon=False)
     figure.savefig(path, dpi=110, metadata={"Software": None})
+
+
+def cpu_name():
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    names = [line.partition(": ")[2] for line in lines if line.startswith("model name")]
+    return names[0] if names else platform.machine()
 
 
 def main():
@@ -171,6 +179,7 @@ def main():
     with contextlib.ExitStack() as stack:
         targets, frozen = start_all(stack, options, histories)
         become_the_load()
+        print(f"On one core of: {cpu_name()}")
         medians, rates, tails = measure(targets, options.rounds)
         print_figures(medians, rates, tails)
         print(f"\nThe worker held {resident_mb(frozen):,.0f} MB.")

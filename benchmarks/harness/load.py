@@ -1,4 +1,4 @@
-"""Load from this process, for what wrk can't do: fixed arrival rates, and other routes."""
+"""Load from this process, for what wrk can't do: other routes, and each reply's status."""
 
 import asyncio
 import itertools
@@ -63,8 +63,8 @@ class Callers:
         while self._idle:
             self._idle.pop()[1].close()
 
-    async def send(self, request: bytes, due: float | None = None) -> Sample:
-        due = due or time.perf_counter()
+    async def send(self, request: bytes) -> Sample:
+        due = time.perf_counter()
         try:
             while self._idle and self._idle[-1][0].at_eof():
                 self._idle.pop()[1].close()
@@ -91,18 +91,3 @@ class Callers:
 
         await asyncio.gather(*(call() for _ in range(callers)))
         return Run(samples, started, time.perf_counter())
-
-    async def at_rate(
-        self, requests: Iterable[bytes], rate: float, seconds: float, is_exact: bool = True
-    ) -> Run:
-        """Send at this rate, whether or not replies come."""
-        started, endless, tasks = time.perf_counter(), itertools.cycle(requests), []
-        for due in np.arange(started, started + seconds, 1 / rate).tolist():
-            if len(tasks) % 16 == 0:
-                await asyncio.sleep(0)
-            # Timers are a millisecond late, which is longer than many replies take. So an exact
-            # rate spins for the last two, which keeps a core busy.
-            while (wait := due - time.perf_counter()) > 0:
-                await asyncio.sleep(wait - 0.002 * is_exact)
-            tasks.append(asyncio.create_task(self.send(next(endless), due)))
-        return Run([await task for task in tasks], started, started + seconds)
