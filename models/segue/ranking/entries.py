@@ -21,7 +21,7 @@ from typing_extensions import TypedDict
 
 from segue.data.context import MOST_CONTEXT_COLUMNS, context_value
 from segue.data.event_types import event_type_name
-from segue.data.moments import unix_seconds
+from segue.data.moments import MAX_SECONDS_AHEAD, unix_seconds
 
 MAX_HISTORY = 5_000
 MAX_ID_LENGTH = 256
@@ -73,7 +73,7 @@ Entry = Annotated[
 
 _FirstThatFits = Field(union_mode="left_to_right")
 _PlainId = Annotated[Text, Field(strict=True)]
-_PlainSeconds = Annotated[float, Field(strict=True, ge=1e8, le=time.time())]
+_PlainSeconds = Annotated[float, Field(strict=True, ge=1e8, le=time.time() + MAX_SECONDS_AHEAD)]
 _PlainType = Annotated[_PlainId, Field(pattern="^[a-z0-9_-]+$")]
 
 

@@ -43,10 +43,6 @@ class Job:
         return self.plan.request
 
     @property
-    def rules(self) -> ListRequest:
-        return self.plan.request
-
-    @property
     def mistakes(self) -> list[Mistake]:
         return [*self.plan.mistakes, *self.unplaced_pins]
 

@@ -188,5 +188,3 @@ def naming_row(number: int) -> Iterator[None]:
 
 _BLANK_REQUEST: ListRequest = Request()
 _BLANK_SIMILAR: ListRequest = SimilarRequest(item_id="none")
-
-Rules = ListRequest

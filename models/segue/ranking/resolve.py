@@ -10,7 +10,7 @@ from segue.bundle.opening import Version
 from segue.data.catalog import Catalog
 from segue.data.history import History
 from segue.ranking.cursors import ItemHashes, Scroll, item_hash
-from segue.ranking.jobs import Job as Job
+from segue.ranking.jobs import Job
 from segue.ranking.model_choice import (
     LIVE_POPULAR,
     POPULAR,
@@ -137,7 +137,7 @@ class Resolver:
         """
         request, ids = plan.request, plan.unknown_candidates
         catalog = Catalog(pl.DataFrame({"item_id": ids}))
-        gone = [*(request.exclude or ()), *filter(self._catalog._withheld.__contains__, ids)]
+        gone = [*(request.exclude or ()), *filter(self._catalog.is_withheld, ids)]
         if isinstance(request, SimilarRequest):
             gone.append(request.item_id)
         passes = np.full(len(ids), not (request.filter or plan.slot.filters))

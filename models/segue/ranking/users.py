@@ -1,8 +1,9 @@
 """The part of resolving that is the same for any list: a user's history and cart."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -45,8 +46,9 @@ class User:
 class UserReader:
     def __init__(self, manifest: Manifest) -> None:
         self._has_times = manifest.data.first_timestamp is not None
-        self._type_codes = {name: code for code, name in enumerate(manifest.event_types, 1)}
+        codes = {name: code for code, name in enumerate(manifest.event_types, 1)}
         self._meanings = EventMeanings.from_options(manifest.reading)
+        self._read_types = lru_cache(16)(partial(_read_types, codes, self._meanings))
 
     def read(self, fields: UserFields, catalog: Catalog) -> User:
         at = math.nan if fields.at is None else fields.at
@@ -62,9 +64,9 @@ class UserReader:
         self, history: History, at: float, cart: Ints, type_names: Sequence[str], unknown: list[str]
     ) -> User:
         """`history.types` index `type_names`, and `cart` is sorted."""
-        meanings, disliked = list(map(self._meanings.of, type_names)), NO_ITEMS
-        if meanings.count(Meaning.INTEREST) < len(meanings):
-            of_event = np.array(meanings)[history.types]
+        (codes, meanings), disliked = self._read_types(*type_names), NO_ITEMS
+        if meanings is not None:
+            of_event = meanings[history.types]
             disliked = self._disliked(history, type_names, of_event)
             history = history.take(of_event == Meaning.INTEREST)
         # A list for a moment in the past must not know what came after it.
@@ -73,7 +75,6 @@ class UserReader:
         items, times, types = history
         if not self._has_times:  # Trained without times: they only order.
             times = np.full(len(times), np.nan)
-        codes = np.array([self._type_codes.get(name, 0) for name in type_names], np.int64)
         history = History(items, times, codes[types])
         return User(history, at, cart, disliked, types, type_names, unknown)
 
@@ -84,6 +85,15 @@ class UserReader:
         verdicts = (is_dislike | affirms).nonzero()[0][::-1]
         last = verdicts[np.unique(history.items[verdicts], return_index=True)[1]]
         return history.items[last[is_dislike[last]]]
+
+
+def _read_types(
+    codes: Mapping[str, int], meanings: EventMeanings, *names: str
+) -> tuple[Ints, Array | None]:
+    """The bundle's code for each event type, and what each means unless all mean interest."""
+    meant = np.array(list(map(meanings.of, names)))
+    found = np.array([codes.get(name, 0) for name in names], np.int64)
+    return found, None if (meant == Meaning.INTEREST).all() else meant
 
 
 def _history(

@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Callable, Iterable
 from functools import partial
 from time import perf_counter
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, TypeVar, get_origin, get_type_hints
 from urllib.parse import unquote
 
 import orjson
@@ -26,7 +26,7 @@ from segue.ranking.recommendation import new_request_id
 from segue_service.errors import Failure
 from segue_service.http.access import Access, Rights, Role
 from segue_service.http.errors import as_failure, error_response
-from segue_service.http.hosting import ServiceLoop
+from segue_service.http.hosting import ServiceLoop, on_loop
 from segue_service.http.parsing import is_large, parse_body, read_body
 from segue_service.http.schemas import ErrorReply, UserPath
 from segue_service.inference.pending import Caller
@@ -38,8 +38,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 NamedUsers = Callable[[Any], Iterable[str | None]]
 """From a route's body to the users that it names."""
 
-WATCH_AFTER_SECONDS = 0.05
-"""Only a call that takes this long is worth a task to see whether its caller is still there."""
+JSON = (b"content-type", b"application/json")
+TIMING = b"total;dur=%.2f"
 
 
 def allow(role: Role, users: NamedUsers | None = None) -> Callable[[Function], Function]:
@@ -70,36 +70,33 @@ class Call(Request):
         self.context: Context = scope["app"].state.segue
         self.service = self.context.service
         self.caller = Caller(new_request_id())
-        self._watching: asyncio.TimerHandle | asyncio.Task[None] | None = None
 
-    def watch_caller(self) -> None:
-        """Set `caller.has_left` if it closes its connection. The body must have been read."""
-
-        async def watch() -> None:
-            self.caller.has_left = (await self.receive())["type"] == "http.disconnect"
-
-        def begin() -> None:
-            self._watching = asyncio.create_task(watch())
-
-        self._watching = asyncio.get_running_loop().call_later(WATCH_AFTER_SECONDS, begin)
-
-    async def respond(self, route: str, response: Response, send: Send, is_probe: bool) -> None:
-        if self._watching:
-            self._watching.cancel()
-            self._watching = None
-        ms = round((perf_counter() - self.started) * 1000, 2)
-        request_id, status = self.caller.request_id, response.status_code
-        self.service.metrics.requests(route, status).inc()
-        if not (self.service.settings.no_access_log or (is_probe and status == 200)):
-            fields = {"method": self.scope["method"], "route": route, "status": status, "ms": ms}
-            logging.write("info", "request", request_id=request_id, **fields)
-        headers = [
-            *response.raw_headers,
-            (b"x-request-id", request_id.encode()),
-            (b"server-timing", b"total;dur=%.2f" % ms),
-        ]
-        await send({"type": "http.response.start", "status": status, "headers": headers})
-        await send({"type": "http.response.body", "body": response.body})
+    async def respond(
+        self, route: str, reply: Response | bytes, send: Send, is_probe: bool = False
+    ) -> None:
+        """Count the call, send its reply and log it. Bytes are the JSON of a reply that is OK."""
+        service, request_id = self.service, self.caller.request_id
+        if isinstance(reply, bytes):
+            status, body, headers = 200, reply, [(b"content-length", b"%d" % len(reply)), JSON]
+        else:
+            status, body, headers = reply.status_code, bytes(reply.body), [*reply.raw_headers]
+        service.metrics.requests(route, status).inc()
+        ms = (perf_counter() - self.started) * 1000
+        headers += (b"x-request-id", request_id.encode()), (b"server-timing", TIMING % ms)
+        try:
+            await send({"type": "http.response.start", "status": status, "headers": headers})
+            await send({"type": "http.response.body", "body": body})
+        finally:
+            if not (service.settings.no_access_log or (is_probe and status == 200)):
+                logging.write(
+                    "info",
+                    "request",
+                    request_id=request_id,
+                    method=self.scope["method"],
+                    route=route,
+                    status=status,
+                    ms=round(ms, 2),
+                )
 
 
 class Endpoint(APIRoute):
@@ -108,6 +105,7 @@ class Endpoint(APIRoute):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._takes = get_type_hints(self.endpoint)
+        self._reads_url = bool(self._takes.keys() & {"user_id", "query"})
         self.role: Role = getattr(self.endpoint, "role", Role.API)
         self._named_users: NamedUsers | None = getattr(self.endpoint, "users", None)
 
@@ -125,22 +123,24 @@ class Endpoint(APIRoute):
 
     async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
         call, headers = Call(scope, receive), dict(scope["headers"])
+        context, here = call.context, asyncio.get_running_loop()
         call.caller.is_preview = b"x-segue-preview" in headers
         try:
             if scope["method"] not in (self.methods or ()):
                 self._check_method(scope)
-            rights = call.context.access.check(self.role, headers)
+            rights = context.access.check(self.role, headers)
             body = None
             if "body" in self._takes:
                 body = await read_body(receive, headers)
-                call.watch_caller()
-            response = await call.context.loop.run(self._answer, call, rights, body)
+                call.caller.leaving = partial(_leaving, receive, here)
+            reply = await context.loop.run(here, self._answer(call, rights, body))
         except HTTPException:
             raise  # From a parent app's middleware, such as its limit on bodies.
         except Exception as error:
-            response = error_response(as_failure(error, call.caller.request_id))
-        await call.respond(self.path, response, send, is_probe=self.role is Role.ANYONE)
-        await call.context.loop.settle()
+            reply = error_response(as_failure(error, call.caller.request_id))
+        await call.respond(self.path, reply, send, self.role is Role.ANYONE)
+        if context.loop.is_in_thread:  # With no lifespan, nothing would write it at shutdown.
+            await context.loop.run(here, call.service.flush_journal())
 
     def _check_method(self, scope: Scope) -> None:
         if scope["method"] != "HEAD" or "GET" not in (self.methods or ()):
@@ -149,16 +149,18 @@ class Endpoint(APIRoute):
             methods = ", ".join(allowed)
             raise Failure(405, f"This route takes {methods}.", headers={"Allow": methods})
 
-    async def _answer(self, call: Call, rights: Rights, body: bytes | None) -> Response:
-        service, arguments = call.service, self._path_and_query(call)
-        rights.check_users([arguments.get("user_id")])
+    async def _answer(self, call: Call, rights: Rights, body: bytes | None) -> Response | bytes:
+        service, arguments = call.service, {}
+        if self._reads_url:
+            arguments = self._path_and_query(call)
+            rights.check_users([arguments.get("user_id")])
         if body is not None:
-            started, parse = perf_counter(), partial(parse_body, self._takes["body"], body)
+            started, model = perf_counter(), self._takes["body"]
             if is_large(body):
-                call.caller.sent_large_body = True
+                call.caller.sent_large_body, parse = True, partial(parse_body, model, body)
                 arguments["body"] = await service.batcher.in_thread("parse", parse, call.caller)
             else:
-                arguments["body"] = parse()
+                arguments["body"] = parse_body(model, body)
             service.metrics.stages["parse"].observe(perf_counter() - started)
             if self._named_users:
                 rights.check_users(self._named_users(arguments["body"]))
@@ -166,9 +168,9 @@ class Endpoint(APIRoute):
         if isinstance(result, Response):
             return result
         started = perf_counter()
-        response = Response(to_json(result), media_type="application/json")
+        text = to_json(result)
         service.metrics.stages["reply"].observe(perf_counter() - started)
-        return response
+        return text
 
     def _path_and_query(self, call: Call) -> dict[str, Any]:
         arguments: dict[str, Any] = {}
@@ -177,7 +179,11 @@ class Endpoint(APIRoute):
                 text = unquote(call.path_params["user_id"], errors="strict")
                 arguments["user_id"] = UserPath(user_id=text).user_id
             if "query" in self._takes:
-                arguments["query"] = self._takes["query"].model_validate(dict(call.query_params))
+                model, given = self._takes["query"], call.query_params
+                fields = model.model_fields.items()
+                lists = [name for name, own in fields if get_origin(own.annotation) is list]
+                values = {n: given.getlist(n) if n in lists else given[n] for n in given}
+                arguments["query"] = model.model_validate(values)
         except UnicodeDecodeError:
             raise RequestError("user_id: is not percent-encoded UTF-8.") from None
         except ValidationError as error:
@@ -189,7 +195,17 @@ async def no_such_route(scope: Scope, receive: Receive, send: Send) -> None:
     if scope["type"] == "websocket":
         return await send({"type": "websocket.close"})
     failure = Failure(404, "There is no such route. /docs lists them.")
-    return await Call(scope, receive).respond(UNMATCHED, error_response(failure), send, False)
+    return await Call(scope, receive).respond(UNMATCHED, error_response(failure), send)
+
+
+async def _leaving(receive: Receive, loop: asyncio.AbstractEventLoop) -> None:
+    """Wait for the caller to close its connection. `receive` may be called only on `loop`."""
+
+    async def wait() -> None:
+        while (await receive())["type"] != "http.disconnect":
+            await asyncio.sleep(1)  # ASGI has no other message after a body, but a test app may.
+
+    await on_loop(loop, wait())
 
 
 def to_json(result: object) -> bytes:

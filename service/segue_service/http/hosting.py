@@ -8,7 +8,7 @@ starts it on a loop in a thread of its own, and calls from other loops are hande
 
 import asyncio
 import threading
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Coroutine
 from concurrent.futures import Future
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
@@ -16,7 +16,14 @@ from typing import Any, TypeVar
 from segue_service.inference.service import Service
 
 Result = TypeVar("Result")
+Work = Coroutine[Any, Any, Result]
 STOP_SECONDS = 10
+
+
+def on_loop(loop: asyncio.AbstractEventLoop, work: Work[Result]) -> Awaitable[Result]:
+    if asyncio.get_running_loop() is loop:
+        return work
+    return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
 
 
 class ServiceLoop:
@@ -37,21 +44,24 @@ class ServiceLoop:
             yield
             await asyncio.to_thread(self.stop_thread)
 
-    async def run(
-        self, work: Callable[..., Coroutine[Any, Any, Result]], *arguments: Any
-    ) -> Result:
-        if asyncio.get_running_loop() is self._loop:
-            return await work(*arguments)
+    @property
+    def is_in_thread(self) -> bool:
+        return self._thread is not None
+
+    def run(self, here: asyncio.AbstractEventLoop, work: Work[Result]) -> Awaitable[Result]:
+        """Run work on the service's loop. `here` is the caller's."""
+        return work if here is self._loop else self._hand_over(work)
+
+    async def _hand_over(self, work: Work[Result]) -> Result:
         started, is_new = self._claim()
         if is_new:
             self._start_thread(started)
-        loop = started.result() if started.done() else await asyncio.wrap_future(started)
-        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work(*arguments), loop))
-
-    async def settle(self) -> None:
-        """Call after each reply. With no lifespan, nothing would write the journal at shutdown."""
-        if self._thread:
-            await self.run(self._service.flush_journal)
+        try:
+            loop = started.result() if started.done() else await asyncio.wrap_future(started)
+        except BaseException:
+            work.close()
+            raise
+        return await on_loop(loop, work)
 
     def stop_thread(self) -> None:
         if self._thread:

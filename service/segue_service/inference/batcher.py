@@ -22,18 +22,20 @@ from segue_service.telemetry.metrics import Metrics
 
 Result = TypeVar("Result")
 
-TURN_SECONDS = 0.01
-"""How much work a lane takes in one turn."""
-LONE_TURN_SECONDS = 0.025
-"""For single requests when no other lane waits, as larger batches cost less for each request."""
-LONGEST_TURN_SECONDS = 0.04
+SHORTEST_TURN_SECONDS = 0.002
+LONGEST_TURN_SECONDS = 0.025
 MAX_BATCH = 256
-PASSES_BEFORE_TURN = 8
-"""Passes of the event loop, to send replies and read requests. uvloop accepts only one connection
-in each, so with fewer, a crowd of new callers would be answered one by one."""
+PASS_SECONDS = 0.001
+"""Before a turn the event loop makes one pass for each so much of its work, to send replies, read
+requests and run other lanes. uvloop accepts one connection in each pass, so this also bounds the
+time that a flood of new connections can take."""
+WATCH_SECONDS = 0.05
+"""Only a call that may take this long is worth a task to see whether its caller is still there."""
+THREAD_SECONDS = 0.01
+"""What `in_thread` expects a function to take."""
 FULL_AT = 0.5
 """The share of the deadline that new work may be expected to wait. The rest allows for error."""
-REFUSAL_SHARE = 0.12
+REFUSAL_SHARE = 0.08
 """The most of a worker's time that refusals may take. More are held back, which slows callers."""
 MOST_HTTP_SECONDS = 0.001
 """A longer time for one call was a pause of the process, or other work."""
@@ -46,6 +48,8 @@ class LaneKey(NamedTuple):
     """Gives a result for each item of a batch."""
     name: Hashable
     in_thread: bool
+    full_batch: int = 1
+    """A turn is long enough for a batch of this size, past which a request gets little cheaper."""
 
 
 class Work(NamedTuple):
@@ -59,11 +63,12 @@ class Work(NamedTuple):
 class _Call:
     """The work of one HTTP call. Once any of it has started, the deadline no longer applies."""
 
-    caller: Caller
     size: int
     done: asyncio.Future[None]
     queued_at: float
     has_started: bool = False
+    leaving: asyncio.Future[object] | None = None
+    """Done once the caller has left."""
     results: dict[int, Any] = field(default_factory=dict)
 
 
@@ -106,30 +111,38 @@ class Batcher:
             self._metrics.stages["queue"].observe(0)
             return works[0].lane.run([works[0].item])
         self._arrivals += 1
-        if any(self._is_full(work.lane) for work in works):
+        # An empty lane takes any call, however large, so an idle server completes any batch.
+        if max(map(self._wait_for, works), default=0) > FULL_AT * self._deadline:
             await self._wait_to_refuse()
             raise overloaded()
-        call = _Call(caller, len(works), loop.create_future(), perf_counter())
+        if not works:
+            return []
+        call = _Call(len(works), loop.create_future(), perf_counter())
         for row, work in enumerate(works):
             lane = self._lanes.get(work.lane) or self._open(work.lane)
             lane.entries.append(_Entry(call, row, work))
             lane.seconds += work.seconds
-        if works:
+        if caller.leaving and max(map(self._wait_for, works)) > WATCH_SECONDS:
+            call.leaving = asyncio.ensure_future(caller.leaving())
+        try:
             await call.done
+        finally:
+            if call.leaving:
+                call.leaving.cancel()
         return [call.results[row] for row in range(call.size)]
 
     async def in_thread(self, name: str, function: Callable[[], Result], caller: Caller) -> Result:
         """Run one slow function off the event loop, in the lane of this name."""
-        work = Work(LaneKey(_call_each, name, in_thread=True), function, TURN_SECONDS)
+        work = Work(LaneKey(_call_each, name, in_thread=True), function, THREAD_SECONDS)
         results: Sequence[Result | Exception] = await self.run([work], caller)
         if isinstance(result := results[0], Exception):
             raise result
         return result
 
-    def _is_full(self, key: LaneKey) -> bool:
-        """An empty lane takes any call, however large, so an idle server completes any batch."""
-        lane = self._lanes.get(key)
-        return lane is not None and lane.seconds * lane.slowdown > FULL_AT * self._deadline
+    def _wait_for(self, work: Work) -> float:
+        """The seconds until all that is in this work's lane should be done."""
+        lane = self._lanes.get(work.lane)
+        return lane.seconds * lane.slowdown if lane else 0
 
     async def _wait_to_refuse(self) -> None:
         now = perf_counter()
@@ -147,38 +160,39 @@ class Batcher:
     async def _drain(self, key: LaneKey, lane: _Lane) -> None:
         taken = 0
         while lane.entries:
-            started = perf_counter()
-            for _ in range(PASSES_BEFORE_TURN):
+            started, full = perf_counter(), key.full_batch * lane.entries[0].work.seconds
+            turn = min(max(SHORTEST_TURN_SECONDS, full), LONGEST_TURN_SECONDS)
+            for _ in range(1 + int(min(turn, lane.seconds) / PASS_SECONDS)):
                 await asyncio.sleep(0)
-            if batch := self._take(lane, may_expire=taken > 0):
+            # A turn outlasts the work before it, or a flood would leave the models no time.
+            turn = min(max(turn, self._since_last_turn()), LONGEST_TURN_SECONDS)
+            if batch := self._take(lane, turn, may_expire=taken > 0):
                 await self._run_batch(key, batch)
                 self._turn_ended_at, taken = perf_counter(), taken + len(batch)
-                slowdown = (perf_counter() - started) / sum(entry.work.seconds for entry in batch)
-                lane.slowdown += SMOOTHING * (slowdown - lane.slowdown)
+                if lane.entries:  # A turn that was not full says little of a long queue's pace.
+                    done = sum(entry.work.seconds for entry in batch)
+                    lane.slowdown += SMOOTHING * ((perf_counter() - started) / done - lane.slowdown)
         del self._lanes[key]
         self._is_quiet = taken <= 1 and not self._lanes
 
-    def _start_turn(self, lane: _Lane) -> float:
-        """Learn from the time since the last turn, and give the seconds of work for this one."""
+    def _since_last_turn(self) -> float:
+        """The seconds since any lane's, which also tell what a call costs outside its turn."""
         between = perf_counter() - self._turn_ended_at
         if self._arrivals:
             each, self._arrivals = min(between / self._arrivals, MOST_HTTP_SECONDS), 0
             self._http_seconds += SMOOTHING * (each - self._http_seconds)
-        is_alone = len(self._lanes) == 1 and lane.entries[0].call.size == 1
-        least = LONE_TURN_SECONDS if is_alone else TURN_SECONDS
-        # A turn outlasts the HTTP work before it, or a flood would leave the models no time.
-        return min(max(least, 2 * between), LONGEST_TURN_SECONDS)
+        return between
 
-    def _take(self, lane: _Lane, may_expire: bool) -> list[_Entry]:
-        """A turn's worth of the work that is still wanted."""
-        now, room = perf_counter(), self._start_turn(lane)
+    def _take(self, lane: _Lane, room: float, may_expire: bool) -> list[_Entry]:
+        """About `room` seconds of the work that is still wanted."""
+        now = perf_counter()
         batch: list[_Entry] = []
         while lane.entries and room > 0 and len(batch) < MAX_BATCH:
             call, _, work = entry = lane.entries.popleft()
             lane.seconds -= work.seconds
             if call.done.done():
                 continue
-            if call.caller.has_left:
+            if call.leaving and call.leaving.done():
                 call.done.set_exception(caller_left())
             elif may_expire and not call.has_started and now - call.queued_at > self._deadline:
                 call.done.set_exception(deadline_exceeded())

@@ -28,6 +28,7 @@ Outcome = tuple[Job, Recommendation] | Exception
 
 LONG_SECONDS = 0.02
 """A request that is expected to take longer would hold up the event loop."""
+FULL_BATCH_ON_CPU, FULL_BATCH_ON_GPU = 16, 256
 SMOOTHING = 0.2
 """The weight of the newest batch in the moving average of a model's cost."""
 
@@ -48,6 +49,7 @@ class Engine:
                 self.recommender.registry.set_default(settings.default_model)
             except RequestError as error:
                 raise InputError(f"--default-{error}") from None
+        self._full_batch = FULL_BATCH_ON_CPU if settings.device == "cpu" else FULL_BATCH_ON_GPU
         self._idle_unit_seconds = self._warm_up()
         self._unit_seconds = dict(self._idle_unit_seconds)
 
@@ -77,26 +79,29 @@ class Engine:
                 request.model, request.mode, Question.NEXT_EVENT
             )
             events = len(pending.stored) + len(request.history)
-        units = _units(request, events)
+        units = pending.units = _units(request, events)
         # Load inflates the measured cost of work in the thread, which would keep it there for good.
         is_long = is_large or units * self._idle_unit_seconds[model] > LONG_SECONDS
-        lane = LaneKey(self.run, (model, is_bulk), in_thread=is_long)
+        lane = LaneKey(self.run, (model, is_bulk), is_long, self._full_batch)
         return Work(lane, pending, units * self._unit_seconds[model])
 
     def run(self, batch: Sequence[Pending]) -> list[Outcome]:
         """Resolve the requests, and rank them together. One that fails does so alone."""
-        started = perf_counter()
-        resolved = [self._resolve(pending) for pending in batch]
+        started, stages = perf_counter(), self.metrics.stages
+        resolved = list(map(self._resolve, batch))
         jobs = [job for job in resolved if isinstance(job, Job)]
         prepared = perf_counter()
-        ranked = iter(self._rank(jobs))
-        self.metrics.stages["prepare"].observe(prepared - started)
+        ranked = self._rank(jobs)
+        finished = perf_counter()
+        stages["prepare"].observe(prepared - started)
         if jobs:
-            finished = perf_counter()
-            self.metrics.stages["model"].observe(finished - prepared)
+            stages["model"].observe(finished - prepared)
             self.metrics.batch_size.observe(len(jobs))
-            self._learn_cost(jobs, finished - started)
-        return [next(ranked) if isinstance(job, Job) else job for job in resolved]
+        if len(jobs) < len(batch):
+            in_order = iter(ranked)
+            return [next(in_order) if isinstance(job, Job) else job for job in resolved]
+        self._learn_cost(batch, jobs, finished - started)
+        return ranked
 
     def _resolve(self, pending: Pending) -> Job | Exception:
         request = pending.request
@@ -119,13 +124,15 @@ class Engine:
         except Exception as error:
             return [error] if len(jobs) == 1 else [self._rank([job])[0] for job in jobs]
 
-    def _learn_cost(self, jobs: Sequence[Job], seconds: float) -> None:
-        model = jobs[0].model_key
-        if all(job.model_key == model for job in jobs):
-            known = self._unit_seconds[model]
-            # Clipped, because a pause of the whole process says nothing about the model.
-            measured = min(seconds / sum(map(_units_of_job, jobs)), 4 * known)
-            self._unit_seconds[model] = known + SMOOTHING * (measured - known)
+    def _learn_cost(self, batch: Sequence[Pending], jobs: Sequence[Job], seconds: float) -> None:
+        model, units = jobs[0].model_key, 0.0
+        for pending, job in zip(batch, jobs, strict=True):
+            if job.model_key != model:
+                return
+            units += pending.units
+        known = self._unit_seconds[model]
+        # Clipped, because a pause of the whole process says nothing about the model.
+        self._unit_seconds[model] = known + SMOOTHING * (min(seconds / units, 4 * known) - known)
 
     def _warm_up(self) -> dict[ModelKey, float]:
         """Try every model on a few requests, and give each one's fastest time for a unit."""
@@ -143,7 +150,7 @@ class Engine:
                     f"Version {self.version} failed a trial request to {job.model_key}: {error}. "
                     "Run `segue rollback`, or train a new version."
                 ) from error
-            seconds = (perf_counter() - started) / _units_of_job(job)
+            seconds = (perf_counter() - started) / _units(job.request, len(job.query.history.items))
             least[job.model_key] = min(seconds, least.get(job.model_key, seconds))
         return least
 
@@ -165,7 +172,3 @@ def _units(request: ListRequest, events: int) -> float:
     return size * (
         1 + 2 * len(request.max_per or ()) + bool(request.boost) + bool(request.diversity)
     )
-
-
-def _units_of_job(job: Job) -> float:
-    return _units(job.request, len(job.query.history.items))

@@ -1,7 +1,7 @@
 """A request on its way to an answer, and the caller who waits for it."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -44,13 +44,15 @@ class Pending:
     ignored: Sequence[str] = ()
     """The items that `max_shown` leaves out."""
     store_failed: bool = False
+    units: float = 1
+    """Its rough size, which `Engine.work` sets."""
 
 
 @dataclass(slots=True)
 class Caller:
     request_id: str
-    has_left: bool = False
-    """Whether it has closed its connection, so that its queued work can be dropped."""
+    leaving: Callable[[], Awaitable[object]] | None = None
+    """Waits until it has closed its connection, after which its queued work can be dropped."""
     sent_large_body: bool = False
     """Whether its body has too many values to work through on the event loop."""
     is_preview: bool = False

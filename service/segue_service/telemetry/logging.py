@@ -1,7 +1,7 @@
 """The service's log.
 
-Under `segue serve` it is JSON lines on stderr. A thread formats and writes them, so a slow reader
-never holds up a request. Inside another program it goes to the standard logger `segue`.
+Under `segue serve` it is JSON lines on stderr. A thread writes them, so a slow reader never holds
+up a request. Inside another program it goes to the standard logger `segue`.
 """
 
 import atexit
@@ -9,7 +9,6 @@ import contextlib
 import logging
 import os
 import threading
-import time
 import traceback
 from collections import deque
 from datetime import UTC, datetime
@@ -24,12 +23,12 @@ ATOMIC_BYTES = 4_096
 _logger = logging.getLogger("segue")
 _levels = {name.lower(): level for name, level in logging.getLevelNamesMapping().items()}
 _is_captured, _stopping = threading.Event(), threading.Event()
-_waiting: deque[tuple[float, str, str, dict[str, Any]]] = deque(maxlen=20_000)
+_waiting: deque[bytes] = deque(maxlen=20_000)
 
 
 def write(level: str, message: str, **fields: Any) -> None:
     if _is_captured.is_set():
-        _waiting.append((time.time(), level, message, fields))
+        _waiting.append(_line(level, message, fields))
     elif _logger.isEnabledFor(_levels[level]):
         text = orjson.dumps(fields, default=str).decode()
         _logger.log(_levels[level], "%s %s", message, text, extra={"fields": fields})
@@ -79,7 +78,7 @@ def _flush() -> None:
     chunk = b""
     with contextlib.suppress(OSError):
         while _waiting:
-            line = _line(*_waiting.popleft())
+            line = _waiting.popleft()
             if chunk and len(chunk) + len(line) > ATOMIC_BYTES:
                 os.write(2, chunk)
                 chunk = b""
@@ -88,10 +87,9 @@ def _flush() -> None:
             os.write(2, chunk)
 
 
-def _line(when: float, level: str, message: str, fields: dict[str, Any]) -> bytes:
-    line = {"time": datetime.fromtimestamp(when, UTC), "level": level, "message": message, **fields}
+def _line(level: str, message: str, fields: dict[str, Any]) -> bytes:
+    line = {"time": datetime.now(UTC), "level": level, "message": message, **fields}
     try:
         return orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE)
-    except TypeError:
-        # One field that JSON can't hold must not end the thread, and with it the log.
-        return _line(when, level, message, {name: ascii(fields[name]) for name in fields})
+    except TypeError:  # A field that JSON can't hold must not fail the caller.
+        return _line(level, printable(message), {name: ascii(fields[name]) for name in fields})

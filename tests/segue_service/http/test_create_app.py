@@ -39,6 +39,10 @@ def app(bundle, tmp_path_factory):
     return app
 
 
+ASKED = {"model": "isdsrec"}
+"""Live events leave this model's answers as they are."""
+
+
 def mounted(app, prefix="/shop/recs"):
     host = FastAPI()
     host.mount(prefix, app)
@@ -50,8 +54,8 @@ def check_round_trip(client, prefix, recommender, items, user):
     assert client.post(f"{prefix}/events", json={"events": events}).json()["accepted"] == 1
     [stored] = client.get(f"{prefix}/users/a%2F{user}/history").json()["history"]
     assert stored["item_id"] == items[0]
-    response = client.post(f"{prefix}/recommend", json={"history": items[:3]})
-    expected = [item.item_id for item in recommender.recommend(items[:3]).items]
+    response = client.post(f"{prefix}/recommend", json=ASKED | {"history": items[:3]})
+    expected = [item.item_id for item in recommender.recommend(items[:3], **ASKED).items]
     assert [item["item_id"] for item in response.json()["items"]] == expected
     assert (response.json()["degraded"], response.headers["x-route"]) == ([], "/recommend")
 

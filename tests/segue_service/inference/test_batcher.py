@@ -34,8 +34,9 @@ class Rig:
         self.now += self.slowdown * sum(items)
         return [-item for item in items]
 
-    def ask(self, seconds, count=1, caller=None, in_thread=False):
-        work = Work(LaneKey(self.run, (seconds, count > 1), in_thread), seconds, seconds)
+    def ask(self, seconds, count=1, caller=None, in_thread=False, full_batch=2):
+        lane = LaneKey(self.run, (seconds, count > 1), in_thread, full_batch)
+        work = Work(lane, seconds, seconds)
         return asyncio.create_task(self.batcher.run([work] * count, caller or Caller("id")))
 
 
@@ -59,26 +60,39 @@ async def test_a_lone_request_runs_without_a_pass_of_the_loop(rig):
         await asyncio.sleep(0.001)
 
 
-async def test_requests_that_come_one_in_each_pass_of_the_loop_still_form_batches(rig):
+async def test_slow_requests_that_come_one_in_each_pass_of_the_loop_still_form_batches(rig):
     callers = []
     for _ in range(80):
-        callers.append(rig.ask(FAST))
+        callers.append(rig.ask(SLOW / 2, full_batch=16))
         await asyncio.sleep(0)
     await asyncio.gather(*callers)
-    assert len(rig.runs) < 15
+    assert len(rig.runs) < 20
 
 
 async def test_requests_that_come_together_run_together_until_they_come_alone_again(rig):
-    for together in (5, 5, 300, 1, 3):
+    for together in (5, 5, 40, 1, 3):
         await asyncio.gather(*(rig.ask(FAST) for _ in range(together)))
         await asyncio.sleep(0.001)
-    assert [len(run) for run in rig.runs] == [1, 4, 5, 205, 95, 1, 1, 2]
+    assert [len(run) for run in rig.runs] == [1, 4, 5, 17, 17, 6, 1, 1, 2]
+
+
+async def test_a_turn_fits_a_full_batch_unless_that_would_hold_up_the_loop(rig):
+    await rig.ask(FAST, 150, full_batch=64)
+    await rig.ask(SLOW, 8, full_batch=64)
+    assert [len(run) for run in rig.runs] == [64, 64, 22, 4, 4]
+
+
+async def test_a_fast_lane_gets_about_as_much_time_as_a_slow_one(rig):
+    slow, fast = rig.ask(SLOW, 64), rig.ask(FAST, 64 * 64)
+    await asyncio.wait([slow, fast], return_when=asyncio.FIRST_COMPLETED)
+    assert rig.now > 0.8  # Either needs half a second.
+    await asyncio.gather(slow, fast)
 
 
 async def test_a_slow_models_backlog_neither_delays_nor_crowds_out_a_fast_model(rig):
     backlog = [rig.ask(SLOW) for _ in range(200)]
     await rig.ask(FAST)
-    assert rig.runs[:3] == [[SLOW], [SLOW] * 2, [FAST]]
+    assert rig.runs[:2] == [[SLOW], [FAST]]
     assert 429 in await statuses(backlog)
 
 
@@ -100,13 +114,13 @@ async def test_a_lane_that_moves_slowly_holds_less(rig):
 
 async def test_turns_grow_with_the_time_that_the_loop_spends_on_other_work(rig):
     bulk = rig.ask(SLOW, 100)
-    for elsewhere in (0, 0.015, 1):
+    for elsewhere in (0, 0.02, 1):
         turns = len(rig.runs)
         rig.now += elsewhere
         while len(rig.runs) == turns:
             await asyncio.sleep(0)
     await bulk
-    assert [len(run) for run in rig.runs[:4]] == [2, 4, 6, 2]
+    assert [len(run) for run in rig.runs[:4]] == [2, 3, 4, 2]
 
 
 async def test_refusals_are_spaced_so_that_they_cannot_take_the_models_time(rig, monkeypatch):
@@ -137,15 +151,29 @@ async def test_a_large_batch_lets_single_requests_through_and_finishes_past_the_
 
 async def test_a_request_still_queued_at_its_deadline_gets_503_and_never_runs(rig):
     rig.slowdown = 200
-    assert await statuses([rig.ask(SLOW) for _ in range(7)]) == [200] * 5 + [503] * 2
-    assert sum(map(len, rig.runs)) == 5
+    assert await statuses([rig.ask(SLOW) for _ in range(7)]) == [200] * 3 + [503] * 4
+    assert sum(map(len, rig.runs)) == 3
 
 
 async def test_work_for_a_caller_who_has_left_is_dropped(rig):
-    caller = Caller("id")
-    rig.before_run = lambda: setattr(caller, "has_left", True)
+    has_left = asyncio.Event()
+    caller, rig.before_run = Caller("id", has_left.wait), has_left.set
     assert await statuses([rig.ask(SLOW, 100, caller)]) == [499]
     assert rig.runs == [[SLOW, SLOW]]
+
+
+async def test_only_a_call_that_may_take_long_is_watched_and_only_until_its_answer(rig):
+    watching = []
+
+    async def leaving():
+        watching.append(asyncio.current_task())
+        await asyncio.Future()
+
+    await asyncio.gather(*(rig.ask(FAST, caller=Caller("id", leaving)) for _ in range(5)))
+    assert not watching
+    await rig.ask(SLOW, 10, Caller("id", leaving))
+    await asyncio.sleep(0)
+    assert [task.cancelled() for task in watching] == [True]
 
 
 async def test_while_work_runs_in_the_thread_others_are_answered(rig):

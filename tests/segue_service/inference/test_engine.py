@@ -58,6 +58,6 @@ def test_a_models_cost_follows_what_it_is_measured_to_take(engine, items, monkey
     fields = {"history": items[:3], "model": "popular"}
     monkeypatch.setattr("segue_service.inference.engine.perf_counter", iter(range(999)).__next__)
     for _ in range(60):
-        engine.run([pending(**fields)] * 4)
+        engine.run([work(engine, **fields).item] * 4)
     # The clock moves once for resolving, and once for ranking.
     assert work(engine, **fields).seconds == pytest.approx(2 / 4, rel=0.01)
