@@ -1,8 +1,10 @@
 # Targets: cpu (the default) and gpu serve, train trains, and loadtest runs Locust.
-# benchmarks/images.py reads the install and start commands from here.
+# Segue's loops are compiled here for every CPU of the architecture, so no container waits for that.
 
 FROM python:3.11-slim-bookworm AS base
 ENV PYTHONUNBUFFERED=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore
+# GKE mounts a GPU's driver here, and doesn't tell the loader.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 # A new named volume takes the owner of the folder that it covers.
 RUN useradd --create-home --uid 10001 segue && install -d -o segue -g segue /bundle /state /cache
 WORKDIR /src
@@ -18,7 +20,8 @@ ARG TORCH_INDEX
 RUN --mount=type=cache,target=/root/.cache/pip \
     pip install -c constraints.txt ${TORCH_INDEX:+--extra-index-url $TORCH_INDEX} \
     ".[cpu,train,postgres,s3]"
-ENV SEGUE_CACHE_DIR=/cache HF_HOME=/cache/huggingface NUMBA_CACHE_DIR=/cache/compiled
+RUN python -m segue.kernels --every-cpu
+ENV SEGUE_CACHE_DIR=/cache HF_HOME=/cache/huggingface
 USER 10001
 WORKDIR /home/segue
 ENTRYPOINT ["segue"]
@@ -35,8 +38,6 @@ CMD ["--users", "8", "--spawn-rate", "8", "--run-time", "60s"]
 FROM base AS serving
 # On this address Segue starts only with SEGUE_API_KEY or SEGUE_NO_AUTH set.
 ENV SEGUE_BUNDLE=/bundle SEGUE_STATE_DIR=/state SEGUE_HOST=0.0.0.0 SEGUE_PORT=8000
-# Loops are compiled for the CPU at the first start, and all workers share the result.
-ENV NUMBA_CACHE_DIR=/tmp/compiled
 EXPOSE 8000
 HEALTHCHECK --interval=10s --timeout=5s --start-period=120s CMD ["python", "-c", \
     "import http.client, os; c = http.client.HTTPConnection('127.0.0.1', int(os.environ['SEGUE_PORT'])); c.request('GET', '/readyz'); exit(c.getresponse().status != 200)"]
@@ -44,13 +45,17 @@ ENTRYPOINT ["segue"]
 CMD ["serve"]
 
 # CUDA's libraries come as wheels, so the host need only supply the driver.
+# Some of NVIDIA's source packages download on their own, so only wheels are taken.
 FROM serving AS gpu
-RUN --mount=type=cache,target=/root/.cache/pip pip install -c constraints.txt ".[gpu,postgres,s3]"
+RUN --mount=type=cache,target=/root/.cache/pip \
+    pip install --only-binary :all: -c constraints.txt ".[gpu,postgres,s3]"
+RUN python -m segue.kernels --every-cpu
 ENV SEGUE_DEVICE=cuda NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 10001
 WORKDIR /home/segue
 
 FROM serving AS cpu
 RUN --mount=type=cache,target=/root/.cache/pip pip install -c constraints.txt ".[cpu,postgres,s3]"
+RUN python -m segue.kernels --every-cpu
 USER 10001
 WORKDIR /home/segue

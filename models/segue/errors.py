@@ -22,6 +22,10 @@ class RequestError(SegueError):
     """A request is malformed, or asks for something that this bundle lacks."""
 
 
+class DeviceLostError(SegueError):
+    """A GPU has failed in a way that lasts until the process ends."""
+
+
 @contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
     """Turn a failed import into the command that installs the missing extra."""

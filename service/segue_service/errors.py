@@ -1,5 +1,6 @@
 """A call that fails, with the status and the JSON body that its caller gets."""
 
+import threading
 from typing import Any
 
 CODES = {
@@ -16,6 +17,9 @@ CODES = {
     500: "internal_error",
     503: "unavailable",
 }
+
+device_lost = threading.Event()
+"""Set once a GPU has failed for good. Like CUDA's own state, it is the whole process's."""
 
 
 class Failure(Exception):
@@ -41,6 +45,10 @@ def caller_left() -> Failure:
 
 def overloaded() -> Failure:
     return Failure(429, "The service has more work than it can do in time. Try again.")
+
+
+def gpu_failed() -> Failure:
+    return Failure(503, "This worker's GPU has failed. Try again.", "device_lost")
 
 
 def deadline_exceeded() -> Failure:

@@ -10,7 +10,7 @@ from segue.search.lists import Lists
 from segue.search.selection import Restrictions
 
 SCORES_AT_ONCE = 1 << 26
-"""Bounds the device memory of a large batch on a large catalog."""
+"""Bounds the device memory of a large batch on a large catalog, at about 16 bytes for each."""
 FLOOR = -1e30
 """Finite, as ONNX Runtime's CUDA TopK can return wrong indices from rows that hold -inf."""
 
@@ -57,12 +57,14 @@ class DeviceIndex:
 
     def _search_inputs(self, counts: Ints, allowed: Restrictions) -> SearchInputs:
         items = allowed.excluded[allowed.offsets[0] : allowed.offsets[-1]]
+        # A new item is not in the table. CUDA's ScatterND would take it for the last one there.
+        pairs = np.column_stack([owners(np.diff(allowed.offsets)), items])[items < self._size]
         banned = np.zeros((1 + len(allowed.masks), allowed.masks.shape[1] or 1), np.bool_)
         if len(allowed.masks):
             np.logical_not(allowed.masks, out=banned[1:])
         return SearchInputs(
-            np.column_stack([owners(np.diff(allowed.offsets)), items]),
-            np.full(len(items), FLOOR, np.float32),
+            pairs,
+            np.full(len(pairs), FLOOR, np.float32),
             banned,
             allowed.mask_rows + 1,
             np.array([min(counts.max(), self._size)], np.int64),

@@ -3,8 +3,8 @@
 import orjson
 from starlette.responses import Response
 
-from segue.errors import RequestError
-from segue_service.errors import Failure
+from segue.errors import DeviceLostError, RequestError
+from segue_service.errors import Failure, device_lost, gpu_failed
 from segue_service.stores.store import StoreError
 from segue_service.telemetry import logging
 
@@ -21,6 +21,10 @@ def as_failure(error: Exception, request_id: str) -> Failure:
                 "error", "The history store failed", request_id=request_id, cause=str(error)
             )
             return Failure(503, "The history store is unavailable. Try again.", "store_unavailable")
+        case DeviceLostError():
+            logging.write("error", "The GPU failed", request_id=request_id, cause=str(error))
+            device_lost.set()
+            return gpu_failed()
         case MemoryError():
             logging.write("error", "Out of memory", request_id=request_id, cause=str(error))
             return Failure(503, "The service ran out of memory. Try again.", "out_of_memory")

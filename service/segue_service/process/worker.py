@@ -19,6 +19,7 @@ from threadpoolctl import threadpool_limits
 from uvicorn.config import STARTUP_FAILURE
 
 from segue.errors import SegueError
+from segue_service.errors import device_lost
 from segue_service.http.app import ENDPOINTS, app_for
 from segue_service.inference.reload import LAST_GOOD_FILE
 from segue_service.inference.service import Service
@@ -27,6 +28,7 @@ from segue_service.settings import ServeSettings
 from segue_service.telemetry import logging
 
 RETRY_SECONDS = 5
+LAST_REPLIES_SECONDS = 0.5
 GIL_SECONDS = 0.0002
 """How long the event loop waits for a busy thread to give up the GIL. A request waits that long
 after each call to NumPy or a socket, so Python's 5 ms would add up to a stall."""
@@ -44,6 +46,7 @@ def load(settings: ServeSettings, shared: Path | None = None) -> ASGIApp:
     threadpool_limits(settings.threads)
     service = Service(settings, shared)
     threadpool_limits(settings.threads)  # Again, for the libraries that loading has imported.
+    threading.Thread(target=_exit_with_device, name="device", daemon=True).start()
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
@@ -116,6 +119,15 @@ def _is_running(pid: int) -> bool:
     except OSError:
         return False
     return True
+
+
+def _exit_with_device() -> None:
+    """Only a new process can use a GPU again. uvicorn or the platform starts one."""
+    device_lost.wait()
+    logging.write("error", "A worker is exiting, as its GPU has failed", pid=os.getpid())
+    time.sleep(LAST_REPLIES_SECONDS)
+    logging.stop()
+    os._exit(1)  # CUDA's own clean-up can hang after such an error.
 
 
 def _stop_with_parent(shared: Path) -> None:

@@ -5,10 +5,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from feeds import Feed
 from segue import Recommender
 from segue.bundle.opening import Bundle, Version
+from segue.live.edits import ItemEdits, Kind
+from segue.ranking.live_models import item_tables
 from segue.ranking.loading import open_runtime
-from segue.runtimes import ivf
+from segue.runtimes import ivf, onnx_gpu
 from segue.runtimes.devices import Device
 from segue.runtimes.onnx_gpu import OnnxGpuRuntime
 from segue.scorers.batch import QueryBatch
@@ -124,8 +127,11 @@ def test_what_is_not_allowed_reaches_top_k_as_a_finite_score(runtime, monkeypatc
     assert scores[1:] == pytest.approx([device_index.FLOOR] * 2)
 
 
+@pytest.mark.parametrize("chunk", [8, 10, 50])
 @pytest.mark.parametrize("scores_at_once", [100, 10_000])
-def test_search_equals_a_sort_of_the_allowed_items(runtime, monkeypatch, scores_at_once):
+def test_search_equals_a_sort_of_the_allowed_items(runtime, monkeypatch, scores_at_once, chunk):
+    monkeypatch.setattr(onnx_gpu, "CHUNK", chunk)
+    monkeypatch.setattr(onnx_gpu, "MOST_AT_ONCE", chunk)
     monkeypatch.setattr(device_index, "SCORES_AT_ONCE", scores_at_once)
     rng = np.random.default_rng(0)
     table, vectors = rng.normal(size=(2, 50, 8)).astype(np.float32)
@@ -150,6 +156,46 @@ def test_search_equals_a_sort_of_the_allowed_items(runtime, monkeypatch, scores_
         best = [item for item in np.argsort(-table @ vector) if allowed[item]][: query.k]
         assert ranked.items.tolist() == best
         assert ranked.scores == pytest.approx(table[best] @ vector, abs=1e-4)
+
+
+def test_excluding_a_new_item_leaves_out_none_of_the_table(runtime, monkeypatch):
+    monkeypatch.setattr(Version, "table", lambda version, name: np.eye(3, dtype="f4"))
+    allowed = Restrictions.of([Allowed(np.array([7, 0]))])
+    found = runtime.index("made-up").top(np.array([[3, 1, 2]], "f4"), np.array([3]), allowed)
+    assert found.items.tolist() == [2, 1]
+
+
+def test_the_network_and_a_search_by_chunks_are_one_graph(version, recommender, monkeypatch):
+    monkeypatch.setattr(onnx_gpu, "CHUNK", 32)
+    monkeypatch.setattr(onnx_gpu, "MOST_AT_ONCE", 32)
+    ours = Recommender(version, OnnxGpuRuntime(version, Device.parse("cpu")))
+    histories = some_histories(recommender, [1, 4, 9])
+    assert_same(
+        *(own.recommend_batch(histories, 40, model="isdsrec") for own in (ours, recommender))
+    )
+
+
+def test_live_events_and_new_items_change_answers_alike(version, runtime):
+    answers = []
+    for own in (Recommender(version, runtime), Recommender(version, open_runtime(version))):
+        ids, feed = own.catalog.ids[:], Feed(own.live)
+        feed.crowd("launch", 60, own.live.clock + 60, before=ids[0])
+        own.live.edit(ItemEdits({"item_id": Kind.TEXT}, {"item_id": {"put": "put"}}))
+        vectors = item_tables(own.registry.of_bundle)[1]
+        user = np.mean(vectors.own[:2], axis=0, keepdims=True)
+        vectors.put(own.catalog.lookup(["put"]), 3 * user)
+        own.catalog.has_vector[own.catalog.lookup(["put"])] = True
+        own.set_unavailable([ids[5]])
+        histories = [ids[:1], ids[:2], [ids[3], "launch"], ["put", ids[4]]]
+        answers.append(
+            [
+                answer
+                for model in ("isdsrec", "blend", "trending")
+                for answer in own.recommend_batch(histories, model=model)
+            ]
+        )
+    assert_same(*answers)
+    assert "launch" in [item.item_id for item in answers[0][4].items]
 
 
 def test_a_batch_goes_from_item_indices_to_its_top_k_in_one_call(other, runtime, monkeypatch):

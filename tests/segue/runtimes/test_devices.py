@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from segue import Recommender
-from segue.errors import InputError
+from segue.errors import DeviceLostError, InputError
 from segue.ranking.loading import open_runtime
 from segue.runtimes.devices import Device, full_as_memory_error
 from segue.runtimes.modules import TorchGraph
@@ -77,6 +77,20 @@ def test_torch_graph_lives_on_after_running_out_of_memory():
 def test_full_gpu_is_a_memory_error():
     with pytest.raises(MemoryError), full_as_memory_error:
         torch.zeros(MORE_THAN_ANY_MACHINE, device="cuda")
+
+
+@pytest.mark.parametrize(
+    ("said", "kind"),
+    [
+        ("CUDA failure 700: an illegal memory access was encountered ; GPU=0", DeviceLostError),
+        ("CUDA error: uncorrectable ECC error encountered\nSearch for more", DeviceLostError),
+        ("CUDA failure 2: out of memory ; GPU=0", MemoryError),
+        ("CUDA failure 9: invalid configuration argument ; GPU=0", RuntimeError),
+    ],
+)
+def test_only_an_error_that_cuda_never_recovers_from_is_a_lost_device(said, kind):
+    with pytest.raises(kind), full_as_memory_error:
+        raise RuntimeError(said)
 
 
 def test_other_failures_keep_their_type():

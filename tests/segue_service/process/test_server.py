@@ -2,6 +2,7 @@ import contextlib
 import os
 import shutil
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -57,6 +58,30 @@ def test_a_damaged_bundle_exits_2(own_bundle, tmp_path, workers):
 
 def test_a_port_in_use_exits_2(server, bundle, tmp_path):
     assert "in use" in refusal(bundle, tmp_path, "--port", str(server.http.base_url.port))
+
+
+LOSES_ITS_GPU = """
+from segue.runtimes.devices import full_as_memory_error
+from segue.scorers.popular import PopularScorer
+from segue_cli import main
+
+def rank(scorer, queries, rank=PopularScorer.rank):
+    with full_as_memory_error:
+        if queries[0].k == 13:
+            raise RuntimeError("CUDA failure 719: unspecified launch failure ; GPU=0")
+    return rank(scorer, queries)
+
+PopularScorer.rank = rank
+main()
+"""
+
+
+def test_a_worker_whose_gpu_is_lost_says_so_and_exits(bundle):
+    with serving(bundle, segue=[sys.executable, "-c", LOSES_ITS_GPU]) as server:
+        reply = server.http.post("/recommend", json={"model": "popular", "k": 13})
+        assert (reply.status_code, reply.json()["error"]["code"]) == (503, "device_lost")
+        assert server.process.wait(60) == 1
+        assert "unspecified launch failure" in server.logs("The GPU failed")[0]["cause"]
 
 
 def test_a_worker_reads_the_same_settings_from_its_variables(bundle, monkeypatch):
