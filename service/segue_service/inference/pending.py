@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from segue.ranking.entries import Event, Id
 from segue.ranking.request import ListRequest, PageRequest, Request, SimilarRequest, UserFields
@@ -21,8 +21,6 @@ class _StoredUser(BaseModel):
 
 class RecommendRequest(_StoredUser, Request):
     """Ask what comes next after a history, sent or stored."""
-
-    model_config = ConfigDict(json_schema_extra={"examples": [{"history": ["A", "B"], "k": 10}]})
 
 
 class SimilarItemsRequest(_StoredUser, SimilarRequest):
