@@ -54,4 +54,5 @@ endif
 .venv/demo-installed .venv/dev-installed: pyproject.toml .venv/wheels
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt \
 		--find-links .venv/wheels --editable '.[$(EXTRAS)]'
+	$(BIN)/python -m segue.kernels
 	touch $@
