@@ -85,10 +85,13 @@ def recommender(bundle):
 
 @pytest.fixture(scope="session")
 def server(bundle):
-    """Shared: a test that changes it puts it back, or uses users of its own."""
+    """Shared: a test that changes it puts it back, or uses users of its own.
+
+    It keeps no live counts, so it answers as `recommender` does whatever events it has been sent.
+    """
     from servers import serving
 
-    with serving(bundle, "--idle-seconds", 60, "--deadline-ms", 60_000) as running:
+    with serving(bundle, "--no-live", "--idle-seconds", 60, "--deadline-ms", 60_000) as running:
         yield running
 
 

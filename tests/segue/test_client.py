@@ -21,7 +21,8 @@ from servers import free_port, serving
 def server(bundle, tmp_path_factory):
     slots = tmp_path_factory.mktemp("slots") / "slots.toml"
     slots.write_text("[slots.home]\nk = 4")
-    with serving(bundle, "--api-key", "key", "--admin-key", "admin", "--slots", slots) as running:
+    keys = "--api-key", "key", "--admin-key", "admin"
+    with serving(bundle, *keys, "--slots", slots, "--no-live") as running:
         yield running
 
 

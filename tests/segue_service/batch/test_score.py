@@ -305,6 +305,8 @@ def test_output_goes_to_s3(bundle, folder, tmp_path):
 def test_the_finished_file_outlives_a_failed_upload(bundle, folder, tmp_path, monkeypatch):
     def publish_and_lose_the_bucket(*arguments):
         publish(*arguments)
+        for left_over in s3.list_objects_v2(Bucket="shop").get("Contents", ()):
+            s3.delete_object(Bucket="shop", Key=left_over["Key"])
         s3.delete_bucket(Bucket="shop")
 
     publish = Output.publish
