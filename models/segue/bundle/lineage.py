@@ -1,5 +1,7 @@
-"""Which versions have been live, and which of them come from the same training."""
+"""Which versions have been live, which come from the same training, and which are still needed."""
 
+import os
+from collections.abc import Collection
 from contextlib import suppress
 
 from segue.bundle.manifest import Manifest
@@ -8,6 +10,7 @@ from segue.errors import BundleError
 
 LINEAGE = "lineage"
 HELD = "held"
+IN_EXPERIMENTS = "in-experiments"
 
 
 def is_held(bundle: Bundle) -> bool:
@@ -52,14 +55,30 @@ def before_recounts(bundle: Bundle) -> str | None:
     return min(ends, key=ends.__getitem__, default=None)
 
 
+def in_experiments(bundle: Bundle) -> set[str]:
+    """The versions that are noted as named by an experiment's arm."""
+    with suppress(FileNotFoundError):
+        return set((bundle.path / IN_EXPERIMENTS).read_text("utf-8", "replace").split())
+    return set()
+
+
+def note_experiments(bundle: Bundle, versions: Collection[str]) -> None:
+    """Replace that note. It takes no lock, as a training may hold that for hours."""
+    if set(versions) != in_experiments(bundle):
+        draft = bundle.path / f".{IN_EXPERIMENTS}.{os.getpid()}"
+        draft.write_text("".join(f"{name}\n" for name in sorted(versions)), "utf-8")
+        draft.replace(bundle.path / IN_EXPERIMENTS)
+
+
 def needed_versions(bundle: Bundle) -> set[str]:
-    """What pruning spares: what a rollback or the gate needs, and a training awaiting promotion."""
+    """What pruning spares: what a rollback, the gate or an experiment needs, and a training that
+    awaits promotion."""
     training = trainings(bundle)
     live = training.get(bundle.current() or "")
     others = [name for name, number in training.items() if number != live]
     newest_other = sorted(others, key=training.__getitem__)[-1:]
     older = filter(None, [earlier_training(bundle), before_recounts(bundle)])
-    return {*lineage(bundle)[-2:], *older, *newest_other}
+    return {*lineage(bundle)[-2:], *older, *newest_other, *in_experiments(bundle)}
 
 
 def _training_identity(manifest: Manifest) -> str:

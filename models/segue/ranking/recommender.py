@@ -126,12 +126,18 @@ class Recommender:
             self.resolver.go_on(job, Scroll.of(request, user_id))
         return job
 
-    def prepare_page(self, page: PageRequest, user_id: str | None = None) -> list[Job]:
-        """`prepare` for each row, with the user's fields read once."""
-        user, rows = self.resolver.users.read(page, self.catalog), list[Job]()
-        for request in page.requests():
+    def prepare_page(
+        self, page: PageRequest, user_id: str | None = None, by: Sequence["Recommender"] = ()
+    ) -> list[Job]:
+        """`prepare` for each row, with the user's fields read once.
+
+        `by` has each row's recommender, where arms put the rows on several versions.
+        """
+        by, rows = by or [self] * len(page.rows), list[Job]()
+        users = {own: own.resolver.users.read(page, own.catalog) for own in set(by)}
+        for own, request in zip(by, page.requests(), strict=True):
             with naming_row(len(rows)):
-                rows.append(self.prepare(request, user_id, user))
+                rows.append(own.prepare(request, user_id, users[own]))
             if sum(job.query.k for job in rows) > MAX_ITEMS:
                 raise RequestError(f"rows: their k add up to over {MAX_ITEMS:,} items.")
         return rows
@@ -147,17 +153,23 @@ class Recommender:
                 answer.cursor = self._next_cursor(job, job.scroll, answer, ())
         return answers
 
-    def run_page(self, rows: Sequence[Job]) -> list[Recommendation]:
-        """Each row leaves out what the earlier ones took."""
-        searches, answers, taken = prefetch(rows, self.registry), [], list[str]()
-        for row, job in enumerate(rows):
-            self.resolver.leave_out(job, taken)
-            ranked = self._steer(job, searches[row]) if row in searches else NO_ANSWER
-            answers.append(self._reply(job, ranked))
+    def run_page(
+        self, rows: Sequence[Job], by: Sequence["Recommender"] = ()
+    ) -> list[Recommendation]:
+        """Each row leaves out what the earlier ones took. `by` is as for `prepare_page`."""
+        by, searches, answers, taken = by or [self] * len(rows), {}, [], list[str]()
+        for own in set(by):
+            numbers = [row for row in range(len(rows)) if by[row] is own]
+            found = prefetch([rows[row] for row in numbers], own.registry)
+            searches.update({numbers[at]: search for at, search in found.items()})
+        for row, (own, job) in enumerate(zip(by, rows, strict=True)):
+            own.resolver.leave_out(job, taken)
+            ranked = own._steer(job, searches[row]) if row in searches else NO_ANSWER
+            answers.append(own._reply(job, ranked))
             taken += [item.item_id for item in answers[-1].items]
-        for job, answer in zip(rows, answers, strict=True):
+        for own, job, answer in zip(by, rows, answers, strict=True):
             if job.scroll:
-                answer.cursor = self._next_cursor(job, job.scroll, answer, taken)
+                answer.cursor = own._next_cursor(job, job.scroll, answer, taken)
         return answers
 
     def rank_jobs(self, jobs: Sequence[Job]) -> list[Ranked]:
@@ -178,12 +190,11 @@ class Recommender:
 
     def search(self, text: str, limit: int) -> list[dict[str, Any]]:
         """The items in the catalog whose title has these words, most popular first."""
-        preference = self._popularity.copy()
+        preference = np.zeros(self.catalog.size, np.float32)
+        preference[: len(self._popularity)] = self._popularity
         preference[self._retired] = -np.inf
         items = self.catalog.search(text, limit, preference)
-        return self.catalog.attributes(
-            items[preference[items] > -np.inf], self.catalog.frame.columns
-        )
+        return self.catalog.attributes(items[preference[items] > -np.inf], self.catalog.columns)
 
     def set_unavailable(self, item_ids: Iterable[str]) -> None:
         """Never return these items, until the next call replaces the list."""
@@ -192,7 +203,7 @@ class Recommender:
     def check_slots(self, slots: Slots) -> list[str]:
         """Their mistakes. Raises `InputError` if one names a model or a column that is lacking."""
         found: dict[tuple[str | None, str], str] = {}
-        for slot in slots:
+        for slot in (own for own in slots if own.version in (None, self.manifest.version)):
             place = slots.place(slot.name, slot.arm)
             try:
                 for mistake in self.resolver.planner.mistakes(slot):

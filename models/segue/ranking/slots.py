@@ -4,8 +4,8 @@ import hashlib
 import json
 import math
 import tomllib
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
@@ -20,6 +20,8 @@ from segue.ranking.request import ListRequest, Request
 
 MAX_FILE_BYTES = 1 << 20
 MAX_SLOTS, MAX_ARMS = 200, 20
+MAX_VERSIONS = 2
+"""How many versions the arms of all slots may name, as every worker holds each in memory."""
 SHARES_TOLERANCE = 0.002
 """How far the shares' sum may be from 1, so that three arms of 0.333 pass."""
 ADDITIVE = ("exclude", "boost", "pin")
@@ -43,6 +45,14 @@ class Arm(_Defaults):
     share: Bound = Field(ge=0, le=1)
     external: StrictBool = False
     """The caller shows a list of its own, so the reply has no items."""
+    version: Name | None = None
+    """The version of the bundle that answers this arm, in place of the live one."""
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if self.external and self.version:
+            raise ValueError("an `external` arm gets no list from Segue, so it takes no `version`")
+        return self
 
 
 class Experiment(FrozenModel):
@@ -89,20 +99,6 @@ class _SlotTable(_Defaults):
 class _SlotsFile(FrozenModel):
     slots: dict[Name, _SlotTable] = Field(max_length=MAX_SLOTS)
 
-    @model_validator(mode="after")
-    def _give_a_user_one_arm(self) -> Self:
-        first: dict[str, tuple[str, Experiment]] = {}
-        for slot, table in self.slots.items():
-            if experiment := table.experiment:
-                other_slot, other = first.setdefault(experiment.name, (slot, experiment))
-                if experiment.shares != other.shares:
-                    raise ValueError(
-                        f"slots {other_slot} and {slot} both have the experiment "
-                        f"{experiment.name!r}, with different arms or shares, so a user could be "
-                        "in two arms. Give both the same arms and shares, or rename one"
-                    )
-        return self
-
 
 @dataclass(frozen=True, slots=True)
 class Slot:
@@ -117,6 +113,8 @@ class Slot:
     """They all apply, and so does the request's, even to the same column."""
     fixed: Mapping[str, Any] = field(default_factory=dict)
     """The arm's own fields. They win over a request's, as its answer is credited to the arm."""
+    version: str | None = None
+    """None for whichever version is live."""
 
     def fill(self, request: AnyRequest) -> AnyRequest:
         """The request with these defaults, as far as it has such fields."""
@@ -130,15 +128,67 @@ class Slot:
 NO_SLOT = Slot()
 
 
-class Slots:
-    """The contents of a slots file. `Recommender.check_slots` tests them against a bundle."""
+@dataclass(frozen=True, eq=False)
+class SlotDefinition:
+    """One slot as it was written, in a file or over HTTP."""
 
-    def __init__(self, tables: Mapping[str, _SlotTable] | None = None, source: str = "") -> None:
-        self.source = source
-        self._slots: dict[str, dict[str | None, Slot]] = {}
-        for name, table in (tables or {}).items():
-            arms = table.experiment.arms if table.experiment else {}
-            self._slots[name] = {arm: self._slot(name, table, arm) for arm in (None, *arms)}
+    name: str
+    written: Mapping[str, Any]
+    source: str
+    """The file's path, if it is from one."""
+    arms: dict[str | None, Slot]
+    """The slot itself under None, and then each arm of its experiment."""
+
+    @classmethod
+    def parse(cls, name: str, written: Mapping[str, Any]) -> "SlotDefinition":
+        """Raises `InputError`, naming the place of any fault."""
+        return _definitions({"slots": {name: written}}, "")[0]
+
+    @property
+    def experiment(self) -> Experiment | None:
+        return self.arms[None].experiment
+
+    @property
+    def versions(self) -> set[str]:
+        """Those that its arms name."""
+        return {slot.version for slot in self.arms.values() if slot.version}
+
+    def without_experiment(self) -> Self:
+        return replace(self, arms={None: replace(self.arms[None], experiment=None)})
+
+    def place(self, arm: str | None = None) -> str:
+        """Where the slot or an arm is written, for messages."""
+        within = f".experiment.arms.{arm}" if arm else ""
+        return _after(self.source, f"slots.{self.name}{within}")
+
+
+class Slots:
+    """A set of slots. `Recommender.check_slots` tests them against a bundle."""
+
+    def __init__(self, definitions: Iterable[SlotDefinition] = ()) -> None:
+        """Of two with one name, the later stands. Raises `InputError` if any others clash."""
+        self.definitions = {definition.name: definition for definition in definitions}
+        self._slots = {name: definition.arms for name, definition in self.definitions.items()}
+        self.versions: set[str] = set()
+        """Those that arms name."""
+        first: dict[str, tuple[str, Experiment]] = {}
+        for name, definition in self.definitions.items():
+            if not (experiment := definition.experiment):
+                continue
+            other_slot, other = first.setdefault(experiment.name, (name, experiment))
+            if experiment.shares != other.shares:
+                clash = (
+                    f"slots {other_slot} and {name} both have the experiment {experiment.name!r}, "
+                    "with different arms or shares, so a user could be in two arms. Give both the "
+                    "same arms and shares, or rename one."
+                )
+                raise InputError(_after(definition.source, clash))
+            self.versions |= definition.versions
+            if len(self.versions) > MAX_VERSIONS:
+                raise InputError(
+                    f"{definition.place()}: the arms of all slots may name {MAX_VERSIONS} "
+                    f"versions, and these name {', '.join(sorted(self.versions))}."
+                )
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
@@ -155,12 +205,10 @@ class Slots:
         if len(content) > MAX_FILE_BYTES:
             raise InputError(f"{source} is over {MAX_FILE_BYTES:,} bytes. Check --slots.")
         try:
-            tables = _SlotsFile.model_validate(tomllib.loads(content.decode("utf-8-sig"))).slots
-        except ValidationError as error:
-            raise InputError(f"{source}: {describe(error)}.") from error
+            written = tomllib.loads(content.decode("utf-8-sig"))
         except (ValueError, RecursionError) as error:
             raise InputError(f"{source} is not TOML in UTF-8: {error}.") from error
-        return cls(tables, source)
+        return cls(_definitions(written, source))
 
     def __iter__(self) -> Iterator[Slot]:
         """Each slot, and after it each of its arms."""
@@ -171,7 +219,7 @@ class Slots:
         if name is None:
             return NO_SLOT
         if name not in self._slots:
-            known = f"There are: {', '.join(self._slots)}" if self._slots else "Load --slots first"
+            known = f"There are: {', '.join(self._slots)}" if self._slots else "None is defined"
             raise RequestError(f"slot: there is no slot {name!r}. {known}.")
         slot = self._slots[name][None]
         if slot.experiment is None or user_id is None:
@@ -179,26 +227,42 @@ class Slots:
         return self._slots[name][slot.experiment.arm_of(user_id)]
 
     def place(self, name: str | None, arm: str | None) -> str:
-        """Where a slot or an arm is written, for messages."""
-        return f"{self.source}: slots.{name}" + (f".experiment.arms.{arm}" if arm else "")
+        return self.definitions[name or ""].place(arm)
 
-    def _slot(self, name: str, table: _SlotTable, arm: str | None) -> Slot:
-        own = table.experiment.arms[arm] if table.experiment and arm else Arm(share=1)
-        try:
-            defaults = _merged(_given(table), _given(own))
-        except RequestError as error:
-            raise InputError(f"{self.place(name, arm)}: {error}") from None
-        filters = tuple(layer.filter for layer in (table, own) if layer.filter)
-        given = _given(own)
-        fixed = {name: given[name] for name in given.keys() - {*ADDITIVE, "cursor"}}
-        if fixed.keys() & {"model", "mode"}:
-            fixed = {"model": None, "mode": None} | fixed
-        return Slot(name, table.experiment, arm, own.external, defaults, filters, fixed)
+
+def _definitions(written: Mapping[str, Any], source: str) -> list[SlotDefinition]:
+    try:
+        tables = _SlotsFile.model_validate(written).slots
+    except ValidationError as error:
+        raise InputError(_after(source, f"{describe(error)}.")) from error
+    definitions = [SlotDefinition(name, written["slots"][name], source, {}) for name in tables]
+    for definition, table in zip(definitions, tables.values(), strict=True):
+        for arm in (None, *(table.experiment.arms if table.experiment else ())):
+            try:
+                definition.arms[arm] = _slot(definition.name, table, arm)
+            except RequestError as error:
+                raise InputError(f"{definition.place(arm)}: {error}") from None
+    return definitions
+
+
+def _slot(name: str, table: _SlotTable, arm: str | None) -> Slot:
+    own = table.experiment.arms[arm] if table.experiment and arm else Arm(share=1)
+    given = _given(own)
+    defaults = _merged(_given(table), given)
+    filters = tuple(layer.filter for layer in (table, own) if layer.filter)
+    fixed = {name: given[name] for name in given.keys() - {*ADDITIVE, "cursor"}}
+    if fixed.keys() & {"model", "mode"}:
+        fixed = {"model": None, "mode": None} | fixed
+    return Slot(name, table.experiment, arm, own.external, defaults, filters, fixed, own.version)
+
+
+def _after(source: str, message: str) -> str:
+    return f"{source}: {message}" if source else message
 
 
 def _given(request: ListRequest) -> dict[str, Any]:
     """The request fields that were set, but for `filter`. A null leaves the default in force."""
-    names = request.model_fields_set - {"filter", "experiment", "share", "external"}
+    names = request.model_fields_set - {"filter", "experiment", "share", "external", "version"}
     return {name: value for name in names if (value := getattr(request, name)) is not None}
 
 

@@ -13,14 +13,15 @@ from segue.errors import InputError
 from segue_service.http.access import SECURITY_SCHEMES, Access, Role, foreign_origin
 from segue_service.http.endpoints import Context, Endpoint, no_such_route
 from segue_service.http.errors import error_response
-from segue_service.http.routes import histories, items, pages, recommend, status
+from segue_service.http.examples import add_examples
+from segue_service.http.routes import console, histories, items, pages, recommend, slots, status
 from segue_service.inference.service import Service
 from segue_service.settings import ServeSettings
 
 ENDPOINTS = [
     route
-    for router in (recommend.router, histories.router, items.router, status.router, pages.router)
-    for route in router.routes
+    for module in (recommend, histories, items, slots, console, status, pages)
+    for route in module.router.routes
     if isinstance(route, Endpoint)
 ]
 SERVER_FLAGS = ("host", "port", "workers", "idle_seconds", "drain_seconds")
@@ -84,6 +85,7 @@ class _App(FastAPI):
             for operation in spec["paths"][endpoint.path].values():
                 # The empty choice is for a service that was started with no key.
                 operation["security"] = [*({name: []} for name in SECURITY_SCHEMES), {}]
+        add_examples(spec)
         return spec
 
 

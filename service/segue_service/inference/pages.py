@@ -7,23 +7,24 @@ from typing import NamedTuple
 from segue.ranking.jobs import Job
 from segue.ranking.recommendation import Recommendation
 from segue_service.inference.batcher import LaneKey, Work
-from segue_service.inference.engine import LONG_SECONDS, Engine
+from segue_service.inference.engine import LONG_SECONDS
+from segue_service.inference.engines import Engines
 from segue_service.inference.pending import Pending, RecommendPageRequest, with_stored
 
 PageOutcome = list[tuple[Job, Recommendation]] | Exception
 
 
 class PendingPage(NamedTuple):
-    engine: Engine
+    engines: Engines
     request: RecommendPageRequest
     rows: Sequence[Pending]
 
 
-def page_work(engine: Engine, request: RecommendPageRequest, rows: Sequence[Work]) -> Work:
+def page_work(engines: Engines, request: RecommendPageRequest, rows: Sequence[Work]) -> Work:
     """`rows` are the work that each row would be alone. A page waits by its slowest row's model."""
     slowest, seconds = max(rows, key=lambda row: row.seconds), sum(row.seconds for row in rows)
     is_long = seconds > LONG_SECONDS or any(row.lane.in_thread for row in rows)
-    page = PendingPage(engine, request, [row.item for row in rows])
+    page = PendingPage(engines, request, [row.item for row in rows])
     return Work(LaneKey(_run_each, slowest.lane.name, is_long), page, seconds)
 
 
@@ -41,16 +42,17 @@ def _run_each(pages: Sequence[PendingPage]) -> list[PageOutcome]:
     return outcomes
 
 
-def _run(engine: Engine, request: RecommendPageRequest, rows: Sequence[Pending]) -> PageOutcome:
-    started, recommender = perf_counter(), engine.recommender
+def _run(engines: Engines, request: RecommendPageRequest, rows: Sequence[Pending]) -> PageOutcome:
+    started, engine = perf_counter(), engines.live
+    by = [engines.of(row.request.slot, row.user_id).recommender for row in rows]
     if request.user_id is not None:
         request = with_stored(request, rows[0].stored)
-    jobs = recommender.prepare_page(request, request.user_id)
-    for job, row in zip(jobs, rows, strict=True):
+    jobs = engine.recommender.prepare_page(request, request.user_id, by)
+    for recommender, job, row in zip(by, jobs, rows, strict=True):
         if row.ignored:
             recommender.resolver.leave_out(job, row.ignored)
     prepared = perf_counter()
-    answers = recommender.run_page(jobs)
+    answers = engine.recommender.run_page(jobs, by)
     engine.metrics.stages["prepare"].observe(prepared - started)
     engine.metrics.stages["model"].observe(perf_counter() - prepared)
     return list(zip(jobs, answers, strict=True))

@@ -1,17 +1,17 @@
 """The `--slots` file, as one worker follows it."""
 
+from segue.bundle.opening import Bundle
 from segue.errors import InputError
 from segue.ranking.slots import MAX_FILE_BYTES, Slots
+from segue_service.inference.slot_checks import require_versions
 from segue_service.settings import ServeSettings
-
-NEEDS_JOURNAL = "max_shown: needs `segue serve --journal`."
 
 
 class SlotsFile:
     """Changes are found by content, as an edit may keep the file's size and time."""
 
     def __init__(self, settings: ServeSettings) -> None:
-        self._path, self._has_journal = settings.slots, settings.journal
+        self._path, self._bundle = settings.slots, Bundle(settings.bundle)
         self._last_read = self._last_seen = self._content()
 
     def has_changed(self) -> bool:
@@ -29,9 +29,8 @@ class SlotsFile:
         if isinstance(found := content or self._last_read, str):
             raise InputError(f"{self._path} can't be read: {found}. Check --slots.")
         slots = Slots.parse(found, str(self._path))
-        for slot in slots:
-            if "max_shown" in slot.defaults and not self._has_journal:
-                raise InputError(f"{slots.place(slot.name, slot.arm)}: {NEEDS_JOURNAL}")
+        for definition in () if content else slots.definitions.values():
+            require_versions(definition, self._bundle)
         return slots, found
 
     def _content(self) -> bytes | str:

@@ -1,4 +1,4 @@
-"""What outlives a restart: histories, erasures, edits, availability, the journal and the feed."""
+"""What outlives a restart: histories, erasures, items' edits, slots, the journal and the feed."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager

@@ -9,13 +9,16 @@ from pathlib import Path
 from segue.data.event_log import EventLog
 from segue.errors import InputError
 from segue.live.edits import ItemEdits, Kind
+from segue.ranking.slots import SlotDefinition, Slots
 from segue_service.settings import StoreSettings
 from segue_service.stores import opened_store
+from segue_service.stores.activity import read_workers
 from segue_service.stores.availability import read_unavailable
 from segue_service.stores.default_folder import existing_state_dir
 from segue_service.stores.erasures import Erasures, last_erasure, without_erased
 from segue_service.stores.errors import StoreError, UnusableStoreError
 from segue_service.stores.item_edits import read_edits, read_kinds
+from segue_service.stores.slots import read_slots
 from segue_service.stores.sqlite import FILE
 from segue_service.stores.store import Result, Store
 
@@ -57,6 +60,21 @@ class StoreClient:
 
     def item_edits(self) -> ItemEdits:
         return self.run(read_edits) or ItemEdits()
+
+    def slots(self, file: str | Path | None = None) -> Slots:
+        """The slots of a file, if one is given, overridden by those that are stored."""
+        of_file = Slots.load(file).definitions.values() if file else ()
+        stored = [
+            SlotDefinition.parse(name, latest["slot"])
+            for name, latest in (self.run(read_slots) or {}).items()
+            if latest["slot"] is not None
+        ]
+        return Slots([*of_file, *stored])
+
+    def arm_versions(self) -> set[str]:
+        """The versions that arms name, in stored slots or in the service's slots file."""
+        workers = (self.run(read_workers) or {}).values()
+        return self.slots().versions.union(*(worker["arm_versions"] for worker in workers))
 
     def run(self, work: Callable[[Store], Awaitable[Result]]) -> Result | None:
         """Run `work` on the store. None if no store was named and the bundle has no default one."""

@@ -11,6 +11,9 @@ the table `records`, and a table for each log.
     unavailable:*    the unavailable items, in pieces (availability.py)
     history-days     the setting that the expiries follow (housekeeping.py)
     item-columns     the columns that edits have set (item_edits.py)
+    slots            each stored slot's latest revision, and `slot:NAME:N` an earlier one (slots.py)
+    shown:N          what was shown in ten minutes, and `workers` each worker's state (activity.py)
+    results          the experiments' results so far (journal/so_far.py)
 
 The edited cells of items are apart, so that all can be read: a hash in Redis, a table in SQLite.
 """

@@ -68,6 +68,14 @@ class Metrics(Collector):
                 "segue_mistakes_total", "Filters, boosts and pins that did nothing.", "rule", "slot"
             ).labels
         )
+        self.short_lists = cache(
+            self._counter(
+                "segue_short_lists_total", "Lists with items, but fewer than were asked.", "slot"
+            ).labels
+        )
+        self.empty_lists = cache(
+            self._counter("segue_empty_lists_total", "Lists with no item.", "slot").labels
+        )
         self.impressions = cache(
             self._counter("segue_impressions_total", "Lists answered.", "slot", "arm").labels
         )
@@ -84,6 +92,9 @@ class Metrics(Collector):
         )
         self.unknown_items = self._counter(
             "segue_unknown_items_total", "History items that the catalog lacks."
+        )
+        self.history_items = self._counter(
+            "segue_history_items_total", "History items in requests, known or not."
         )
         self.answered_items = self._counter("segue_answered_items_total", "Items in answers.")
         self.answered_new_items = self._counter(
@@ -103,6 +114,12 @@ class Metrics(Collector):
         self.feed_lag = self._gauge(
             "segue_feed_lag_seconds", "The age of a change that a worker may yet lack.", "livemax"
         )
+        self.catalog_shown = self._gauge(
+            "segue_catalog_shown_ratio", "The share of items shown in the last hour.", "livemax"
+        )
+        self.slot_faults = self._gauge(
+            "segue_slot_faults", "Stored slots and experiments that are not in force.", "livemax"
+        )
         self._model_created = self._gauge(
             "segue_model_created_timestamp_seconds", "When the live version was made.", "livemax"
         )
@@ -121,6 +138,8 @@ class Metrics(Collector):
     ) -> None:
         """`declare_routes` for a slot's series. No slot, or no arm, is an empty label."""
         self.impressions(slot, arm)
+        self.short_lists(slot)
+        self.empty_lists(slot)
         for model, mode in model_keys:
             self.request_seconds(model, mode or "", slot)
         for reason in FALLBACK_REASONS:

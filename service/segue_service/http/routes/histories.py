@@ -28,7 +28,7 @@ async def add_events(call: Call, body: EventsRequest) -> EventsReply:
     """Store events, all or none. Histories have them at once, and live counts within a second."""
     accepted, duplicates = await call.service.histories.add(body.events)
     if accepted and not call.service.settings.no_live:
-        await call.service.following.settle()
+        await call.service.settle()
     metrics = call.service.metrics
     metrics.events.inc(accepted)
     metrics.referred_events.inc(sum(event.get("request_id") is not None for event in body.events))

@@ -9,6 +9,7 @@ from starlette.responses import PlainTextResponse, Response
 from segue.data.visits import Question
 from segue.ranking.request import Request
 from segue.ranking.slots import Slot
+from segue_service.errors import device_lost, gpu_failed
 from segue_service.http.access import Role
 from segue_service.http.endpoints import Call, allow, new_router
 from segue_service.http.schemas import ModelReply, ProbeReply, SlotSummary
@@ -56,7 +57,7 @@ async def model(call: Call) -> dict[str, Any]:
 @allow(Role.ANYONE)
 async def healthz(call: Call) -> ProbeReply:
     """The worker is alive."""
-    return {"status": "ok"}
+    return _probe()
 
 
 @router.get("/readyz")
@@ -66,15 +67,22 @@ async def readyz(call: Call) -> ProbeReply:
 
     It stays ready while the history store is down, since it can still answer.
     """
-    return {"status": "ok"}
+    return _probe()
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
 @allow(Role.ANYONE)
 async def read_metrics(call: Call) -> Response:
     """Every worker's metrics, for Prometheus."""
+    call.service.tally.flush()
     text = await asyncio.to_thread(call.service.metrics.exposition)
     return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+def _probe() -> ProbeReply:
+    if device_lost.is_set():
+        raise gpu_failed()
+    return {"status": "ok"}
 
 
 def _summary(slot: Slot) -> SlotSummary:
