@@ -5,7 +5,7 @@ from typing import Annotated
 import numpy as np
 from numba import types
 
-from segue.kernels.compiling import Float32s, Int64s, Matrix, Scratch, array, compiled
+from segue.kernels.compiling import Float32s, Int32s, Int64s, Matrix, Scratch, array, compiled
 
 Halves = Annotated[Int64s, array(types.int16, 2)]
 """The bits of 16-bit floats, for which Numba has no type."""
@@ -73,6 +73,23 @@ def merge(
             slots[items[at]] = 0
         offsets[query + 1] = end
     return offsets, items[:end], merged[:end]
+
+
+@compiled
+def renumbered(
+    offsets: Int64s, items: Int64s, numbers: Int32s, shared: Int64s
+) -> tuple[Int64s, Int64s]:
+    """Each list's `numbers[items] - 1`, without the items whose number is 0, and then `shared`."""
+    starts, end = np.zeros(len(offsets), np.int64), 0
+    found = np.empty(len(items) + len(shared) * (len(offsets) - 1), np.int64)
+    for query in range(len(offsets) - 1):
+        for at in range(offsets[query], offsets[query + 1]):
+            found[end] = numbers[items[at]] - 1
+            end += found[end] >= 0
+        for at in range(len(shared)):
+            found[end + at] = shared[at]
+        starts[query + 1] = end = end + len(shared)
+    return starts, found[:end]
 
 
 @compiled

@@ -2,7 +2,7 @@
 
 Of items with equal scores, the one that is first in the catalog wins. To that end a score and its
 item are packed into one integer, a key, and keys are compared. A batch's restrictions are the four
-arrays of `search.selection.Restrictions`.
+arrays of `search.selection.Restrictions`. They may also name items past a table's end.
 """
 
 from typing import Annotated, Any
@@ -47,6 +47,13 @@ def key_item(key: int) -> int:
 @compilable
 def _key_score(key: int) -> Any:
     return np.int32(_sortable(key >> 32)).view(np.float32)
+
+
+@compilable
+def mark(slots: Scratch, items: Int64s, start: int, end: int, value: int) -> None:
+    for at in range(start, end):
+        if items[at] < len(slots):
+            slots[items[at]] = value
 
 
 @compiled
@@ -113,7 +120,8 @@ def leaders(
     """
     size = len(scores)
     for item in excluded:
-        scores[item] = -np.inf
+        if item < size:
+            scores[item] = -np.inf
     for item in range(size if row >= 0 else 0):
         scores[item] = scores[item] if masks[row, item] else np.float32(-np.inf)
     width = min(64 * (count // 20 + 3), size)
@@ -168,15 +176,12 @@ def best_allowed(
 ) -> tuple[Int64s, Int64s, Float32s]:
     kept = np.empty(len(items), np.float32)
     for query, row in enumerate(rows):
-        own = excluded[starts[query] : starts[query + 1]]
-        for item in own:
-            is_excluded[item] = 1
+        mark(is_excluded, excluded, starts[query], starts[query + 1], 1)
         for at in range(offsets[query], offsets[query + 1]):
             item = items[at]
-            is_kept = row < 0 or (item < masks.shape[1] and masks[row, item])
+            is_kept = row < 0 or masks[row, item]
             kept[at] = scores[at] if is_kept and not is_excluded[item] else -np.inf
-        for item in own:
-            is_excluded[item] = 0
+        mark(is_excluded, excluded, starts[query], starts[query + 1], 0)
     return best_of_lists(offsets, items, kept, counts, in_order)
 
 
@@ -195,9 +200,7 @@ def first_allowed(
         room += min(count, len(order))
     offsets, items, end = np.zeros(len(counts) + 1, np.int64), np.empty(room, np.int64), 0
     for query, row in enumerate(rows):
-        own = excluded[starts[query] : starts[query + 1]]
-        for item in own:
-            is_excluded[item] = 1
+        mark(is_excluded, excluded, starts[query], starts[query + 1], 1)
         for item in order:
             if end - offsets[query] == counts[query]:
                 break
@@ -205,6 +208,5 @@ def first_allowed(
                 items[end] = item
                 end += 1
         offsets[query + 1] = end
-        for item in own:
-            is_excluded[item] = 0
+        mark(is_excluded, excluded, starts[query], starts[query + 1], 0)
     return offsets, items[:end], np.zeros(end, np.float32)

@@ -1,7 +1,7 @@
 """Loops over EPIC's semantic IDs.
 
 The items that have a code at a position are `listed[starts[token]:starts[token + 1]]`, where the
-token is position × codes + code.
+token is position × codes + code. An item that has no semantic ID has MASK for every code.
 """
 
 from typing import Annotated
@@ -21,6 +21,7 @@ from segue.kernels.compiling import (
     compiled,
 )
 from segue.kernels.definitions import MASK, POSITIONS
+from segue.kernels.selection import mark
 
 Sids = Annotated[Int64Matrix, array(types.int16, 2)]
 
@@ -28,10 +29,12 @@ Sids = Annotated[Int64Matrix, array(types.int16, 2)]
 @compiled
 def all_masked_scores(log_probabilities: Matrix, sids: Sids, items: Int64s) -> Float32s:
     """G, each item's summed log-probability, from one state's [4, codes]."""
-    scores = np.zeros(len(items), np.float32)
-    for at, item in enumerate(items):
+    scores = np.empty(len(items), np.float32)
+    for at in range(len(items)):
+        item, total = np.uint64(items[at]), np.float32(0)
         for position in range(POSITIONS):
-            scores[at] += log_probabilities[position, sids[item, position]]
+            total += log_probabilities[position, np.uint16(max(sids[item, position], 0))]
+        scores[at] = -np.inf if sids[item, 0] == MASK else total
     return scores
 
 
@@ -71,9 +74,7 @@ def feasible(
     scores, sizes = np.empty(room, np.float32), np.zeros(len(states), np.int64)
     found = np.zeros(log_probabilities.shape, np.bool_)
     for query, row in enumerate(rows):
-        own = excluded[offsets[query] : offsets[query + 1]]
-        for item in own:
-            is_excluded[item] = 1
+        mark(is_excluded, excluded, offsets[query], offsets[query + 1], 1)
         for beam in range(query * width, (query + 1) * width):
             state, live = states[beam], is_live[query, beam - query * width]
             for at in range(starts[rarest[beam]], starts[rarest[beam] + 1]):
@@ -89,8 +90,7 @@ def feasible(
                             scores[end] += log_probabilities[beam, token]
                             found[beam, token] = True
                     end += 1
-        for item in own:
-            is_excluded[item] = 0
+        mark(is_excluded, excluded, offsets[query], offsets[query + 1], 0)
     return beams[:end], items[:end], scores[:end], sizes, found
 
 
@@ -107,14 +107,11 @@ def open_codes(
     """Reads each code's list only as far as its first allowed item."""
     found = np.zeros((len(rows), len(starts) - 1), np.bool_)
     for query, row in enumerate(rows):
-        own = excluded[offsets[query] : offsets[query + 1]]
-        for item in own:
-            is_excluded[item] = 1
+        mark(is_excluded, excluded, offsets[query], offsets[query + 1], 1)
         for token in range(len(starts) - 1):
             for at in range(starts[token], starts[token + 1]):
                 if not is_excluded[listed[at]] and (row < 0 or masks[row, listed[at]]):
                     found[query, token] = True
                     break
-        for item in own:
-            is_excluded[item] = 0
+        mark(is_excluded, excluded, offsets[query], offsets[query + 1], 0)
     return found

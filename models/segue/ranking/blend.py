@@ -1,6 +1,5 @@
 """The blend: retrieve from several sources, compute features, and rerank for the question."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -20,6 +19,7 @@ from segue.ranking.retrieval import SOURCES, Retriever
 from segue.ranking.signals import SHARE_SMOOTHING, Models, Signals, Tables
 from segue.runtimes import Runtime
 from segue.scorers import followers, popular, together
+from segue.scorers.batch import in_groups
 from segue.scorers.counting import because
 from segue.scorers.isdsrec import scorer as isdsrec
 from segue.search.item_table import ItemTable
@@ -61,18 +61,8 @@ class Blend:
         }
 
     def rank(self, queries: Sequence[Query]) -> list[Ranked]:
-        if len(queries) == 1:
-            return self._rank(queries, queries[0].question(self._tables.by_day))
-        rows_by_question: dict[Question, list[int]] = defaultdict(list)
-        for row, query in enumerate(queries):
-            rows_by_question[query.question(self._tables.by_day)].append(row)
-        answers: dict[int, Ranked] = {}
-        for question, all_rows in rows_by_question.items():
-            for start in range(0, len(all_rows), LARGEST_BATCH):
-                rows = all_rows[start : start + LARGEST_BATCH]
-                ranked = self._rank([queries[row] for row in rows], question)
-                answers.update(zip(rows, ranked, strict=True))
-        return [answers[row] for row in range(len(queries))]
+        questions = [query.question(self._tables.by_day) for query in queries]
+        return in_groups(queries, questions, self._rank, LARGEST_BATCH)
 
     def gather(self, queries: Sequence[Query], question: Question) -> tuple[Candidates, Floats]:
         """The candidates and their features, for fitting the reranker."""
@@ -95,10 +85,8 @@ class Blend:
         if self._tables.has_drift:
             # The reranker has met no item that rose from nothing, so it can't be relied on to lift
             # one. So each gets the share of sales that it has gained since training.
-            gained = np.expm1(candidates.drift) * np.float32(
-                SHARE_SMOOTHING / len(self.models.text)
-            )
-            scores = with_gains(offsets, scores, gained, 0.0)
+            smoothing = np.float32(SHARE_SMOOTHING / len(self.models.text))
+            scores = with_gains(offsets, scores, np.expm1(candidates.drift) * smoothing, 0.0)
         answers = best_of_lists(Lists(offsets, items, scores), signals.counts).ranked()
         for query, ranked in zip(queries, answers, strict=True):
             if query.explain:

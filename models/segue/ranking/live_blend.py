@@ -6,14 +6,14 @@ The reranker adds to the first list's scores. So with no live event and no conte
 is the answer.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from segue.arrays import Bools, Floats
+from segue.arrays import Floats
 from segue.bundle.manifest import FrozenModel
 from segue.data.visits import Question
 from segue.kernels.reranker import with_gains
@@ -21,8 +21,9 @@ from segue.live.counts import LiveCounts
 from segue.ranking.features import FeatureList
 from segue.ranking.live_signals import LiveCandidates, LiveSignals
 from segue.ranking.reranker import Reranker, Weights
+from segue.scorers.batch import in_groups
 from segue.scorers.counting import because
-from segue.scorers.narrowing import narrowed
+from segue.scorers.narrowing import Narrowing
 from segue.scorers.popular import PopularScorer
 from segue.search.lists import Lists
 from segue.search.query import Explanation, Query, Ranked, Scorer
@@ -33,9 +34,6 @@ FIRST_ITEMS = 100
 STRANGER: Literal["stranger"] = "stranger"
 """In place of a question: the bundle knows nothing of this user, so the first list is `popular`."""
 Situation = Question | Literal["stranger"]
-Asked = TypeVar("Asked")
-Key = TypeVar("Key")
-Answer = TypeVar("Answer")
 
 
 class Correction(FrozenModel):
@@ -91,58 +89,51 @@ class LiveBlend:
         blend: Scorer | None,
         popular: PopularScorer,
         live: LiveCounts,
-        known: Bools | None,
+        narrowed: Narrowing,
         by_day: bool,
     ) -> None:
-        """Without `blend`, every user is a stranger. `known` marks the bundle's items that have
-        events or text, if some have neither: `blend` can't tell those apart.
-        """
+        """Without `blend`, every user is a stranger. `narrowed` is for the first lists."""
         self._live_corrector = _Corrector(trained.live)
         self._context_corrector = _Corrector(trained.context)
         self._blend, self._popular, self._live = blend, popular, live
-        self._known, self._by_day = known, by_day
+        self._narrowed, self._by_day = narrowed, by_day
+        self._narrowed_alone = replace(narrowed, known=None)
+        """With no live count to tell them apart, blank items are ranked as the bundle has them."""
 
     def rank(self, queries: Sequence[Query]) -> list[Ranked]:
-        live, groups = self._live, defaultdict(list)
-        for row, query in enumerate(queries):
-            trust = live.trust(query.at)
-            groups[trust if trust or live.has_effect(query.at, query.context) else None].append(row)
-        return _in_order(queries, groups, self._ranked)
+        return in_groups(queries, list(map(self._trust, queries)), self._ranked)
+
+    def _trust(self, query: Query) -> float | None:
+        """None where neither live events nor the context have anything to say."""
+        trust = self._live.trust(query.at)
+        return trust if trust or self._live.has_effect(query.at, query.context) else None
 
     def _ranked(self, queries: Sequence[Query], trust: float | None) -> list[Ranked]:
-        """`trust` is None where neither live events nor the context have anything to say."""
         if trust is None:
-            return [first.ranked for first in self._ranked_by_bundle(queries, None)]
-        asked, groups = list(zip(queries, self.first(queries), strict=True)), defaultdict(list)
-        for row, (_, first) in enumerate(asked):
-            groups[first.situation].append(row)
-        return _in_order(asked, groups, partial(self._corrected, trust))
+            return [first.ranked for first in self._ranked_by_bundle(self._narrowed_alone(queries))]
+        first = self.first(queries)
+        asked, situations = list(zip(queries, first, strict=True)), [own.situation for own in first]
+        return in_groups(asked, situations, partial(self._corrected, trust))
 
     def first(self, queries: Sequence[Query]) -> list[FirstList]:
         """The lists to correct. No live count has a part in them."""
         deeper = [query.searching(max(query.k, FIRST_ITEMS), query.allowed) for query in queries]
-        return self._ranked_by_bundle(deeper, self._known)
+        return self._ranked_by_bundle(self._narrowed(deeper))
 
     def retrieve(
         self, queries: Sequence[Query], first: Sequence[Ranked], is_live: bool
     ) -> LiveCandidates:
         return LiveSignals(queries, first, self._live, self._popular).retrieve(is_live)
 
-    def _ranked_by_bundle(self, queries: Sequence[Query], known: Bools | None) -> list[FirstList]:
-        own, groups = narrowed(queries, self._live.catalog, known), defaultdict(list)
-        for row, query in enumerate(own):
-            groups[bool(self._blend and len(query.history.items) + len(query.cart))].append(row)
-        return [
-            FirstList(ranked, query.question(self._by_day) if is_met else STRANGER)
-            for query, (ranked, is_met) in zip(
-                queries, _in_order(own, groups, self._by_bundle), strict=True
-            )
-        ]
+    def _ranked_by_bundle(self, queries: Sequence[Query]) -> list[FirstList]:
+        are_met = [self._blend is not None and query.has_items for query in queries]
+        return in_groups(queries, are_met, self._first_lists)
 
-    def _by_bundle(self, queries: Sequence[Query], is_met: bool) -> list[tuple[Ranked, bool]]:
-        if is_met and self._blend:
-            return [(ranked, True) for ranked in self._blend.rank(queries)]
-        return [(_as_logs(ranked), False) for ranked in self._popular.rank(queries)]
+    def _first_lists(self, queries: Sequence[Query], are_met: bool) -> list[FirstList]:
+        if not (are_met and self._blend):
+            return [FirstList(_as_logs(ranked), STRANGER) for ranked in self._popular.rank(queries)]
+        pairs = zip(self._blend.rank(queries), queries, strict=True)
+        return [FirstList(ranked, query.question(self._by_day)) for ranked, query in pairs]
 
     def _corrected(
         self, trust: float, asked: Sequence[tuple[Query, FirstList]], situation: Situation
@@ -166,20 +157,6 @@ class LiveBlend:
 
 def _as_logs(ranked: Ranked) -> Ranked:
     return Ranked(ranked.items, np.log(ranked.scores + np.float32(1e-3)), ranked.explanation)
-
-
-def _in_order(
-    asked: Sequence[Asked],
-    groups: Mapping[Key, list[int]],
-    answer: Callable[[Sequence[Asked], Key], list[Answer]],
-) -> list[Answer]:
-    """An answer for each row. `answer` is called once for each group of rows, with its key."""
-    if len(groups) == 1:
-        return answer(asked, *groups)
-    found: dict[int, Answer] = {}
-    for key, rows in groups.items():
-        found.update(zip(rows, answer([asked[row] for row in rows], key), strict=True))
-    return [found[row] for row in range(len(asked))]
 
 
 def _explained(ranked: Ranked, first: Ranked, signals: LiveSignals, is_live: bool) -> Explanation:

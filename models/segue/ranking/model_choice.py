@@ -4,14 +4,16 @@ from typing import NamedTuple
 
 from segue.bundle.opening import Version
 from segue.data.visits import Question
+from segue.embedding.edited import EditedTexts
 from segue.errors import BundleError, RequestError
 from segue.live.catalog import ROOM, LiveCatalog
 from segue.live.counts import LiveCounts
 from segue.ranking.live_models import live_scorers
 from segue.ranking.model_kinds import MODELS, load_scorers
+from segue.ranking.put_items import READERS, PutItems
 from segue.runtimes import Runtime
 from segue.scorers import popular, similar
-from segue.scorers.narrowing import BundleScorer
+from segue.scorers.narrowing import BundleScorer, Narrowing
 from segue.search.query import Query, Scorer, ScoreScale
 
 
@@ -56,14 +58,22 @@ class LoadedModels:
         self.of_bundle = own = bundle_scorers(version, runtime)
         catalog = LiveCatalog(version.catalog_frame(), version.manifest.title_column, room)
         self.live = live = LiveCounts.load(version, catalog, popular.find(own).popularity)
-        of_live = live_scorers(version, live, own)
+        nearest, by_popularity = similar.SimilarScorer(version, runtime), popular.find(own)
+        self.put_items = put = PutItems(version, catalog, own, nearest.directions)
+        self.edited_texts = EditedTexts(version, catalog, put)
+        of_live = live_scorers(version, live, own, put.known)
         self.live_keys = set(map(ModelKey.parse, of_live))
         """The scorers that read live counts, and so know new items."""
-        named = {name: BundleScorer(scorer, live.catalog) for name, scorer in own.items()} | of_live
+
+        def served(name: str, scorer: Scorer) -> Scorer:
+            vectors = put.vectors if ModelKey.parse(name).model in READERS else None
+            return BundleScorer(scorer, Narrowing(catalog, vectors), by_popularity)
+
+        named = {name: served(name, scorer) for name, scorer in own.items()} | of_live
         self.model_keys = sorted(map(ModelKey.parse, named), key=lambda k: [*MODELS].index(k.model))
         """All that a request can ask for."""
         self.scorers: dict[ModelKey, Scorer] = {key: named[str(key)] for key in self.model_keys}
-        self.scorers[SIMILAR] = BundleScorer(similar.SimilarScorer(version, runtime), live.catalog)
+        self.scorers[SIMILAR] = served(SIMILAR.model, nearest)
         self.question_defaults: dict[Question | None, ModelKey] = {
             question: ModelKey.parse(name)
             for question, name in version.manifest.question_defaults.items()

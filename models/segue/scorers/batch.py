@@ -1,5 +1,6 @@
 """Several queries as flat arrays, so that one call serves them all."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
@@ -15,6 +16,28 @@ from segue.search.query import Query
 from segue.search.selection import Restrictions, best_allowed
 
 Value = TypeVar("Value")
+Asked = TypeVar("Asked")
+Key = TypeVar("Key")
+
+
+def in_groups(
+    asked: Sequence[Asked],
+    keys: Sequence[Key],
+    answer: Callable[[Sequence[Asked], Key], list[Value]],
+    most: int | None = None,
+) -> list[Value]:
+    """An answer for each row. `answer` gets rows that have one key, `most` at a time."""
+    if len(asked) == 1:
+        return answer(asked, keys[0])
+    groups: dict[Key, list[int]] = defaultdict(list)
+    for row, key in enumerate(keys):
+        groups[key].append(row)
+    found: dict[int, Value] = {}
+    for key, all_rows in groups.items():
+        for start in range(0, len(all_rows), step := most or len(asked)):
+            rows = all_rows[start : start + step]
+            found.update(zip(rows, answer([asked[row] for row in rows], key), strict=True))
+    return [found[row] for row in range(len(asked))]
 
 
 class lazy(Generic[Value]):

@@ -1,46 +1,61 @@
-"""A bundle's own models know only its items. This takes the others out of their queries."""
+"""A bundle's models can't read every item that arrives while it serves. This takes those out."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from segue.arrays import Bools, Ints
 from segue.live.catalog import LiveCatalog
+from segue.scorers.batch import in_groups
+from segue.search.item_table import ItemTable
 from segue.search.query import Allowed, Query, Ranked, Scorer
 
 
+@dataclass(frozen=True)
+class Narrowing:
+    catalog: LiveCatalog
+    vectors: ItemTable | None = None
+    """For a model that reads item vectors, and so also the items that have been put there."""
+    known: Bools | None = None
+    """If set, the other items are neither read nor returned."""
+
+    def __call__(self, queries: Sequence[Query]) -> Sequence[Query]:
+        catalog, mask = self.catalog, self.known
+        if mask is None and len(catalog.ids) == catalog.new.first:
+            return queries
+        reads_put = self.vectors is not None and self.vectors.is_changed
+        if reads_put and catalog.withholds:
+            mask = catalog.offered if mask is None else mask & catalog.offered
+        masks, found = {id(None): mask}, []
+        for query in queries:
+            if mask is not None:
+                if id(own := query.allowed.mask) not in masks:  # Queries that share one still do.
+                    masks[id(own)] = query.allowed.within(mask).mask
+                query = query.searching(query.k, Allowed(query.allowed.excluded, masks[id(own)]))
+            if False in (kept := self._reads(query.history.items, reads_put)).tolist():
+                query = replace(query, history=query.history.take(kept))
+            if len(query.cart) and not (kept := self._reads(query.cart, reads_put)).all():
+                query = replace(query, cart=query.cart[kept])
+            found.append(query)
+        return found
+
+    def _reads(self, items: Ints, reads_put: bool) -> Bools:
+        kept = self.catalog.has_vector[items] if reads_put else items < self.catalog.new.first
+        return kept if self.known is None else kept & self.known[items]
+
+
+@dataclass(frozen=True)
 class BundleScorer:
     """One of a bundle's own scorers, for queries that may name new items."""
 
-    def __init__(self, scorer: Scorer, catalog: LiveCatalog) -> None:
-        self._scorer, self._catalog = scorer, catalog
+    scorer: Scorer
+    narrowed: Narrowing
+    fallback: Scorer
+    """For a user of whom nothing is left, as when an item was dropped while its request waited."""
 
     def rank(self, queries: Sequence[Query]) -> list[Ranked]:
-        return self._scorer.rank(narrowed(queries, self._catalog))
+        if (own := self.narrowed(queries)) is queries:
+            return self.scorer.rank(queries)
+        return in_groups(own, [query.has_items for query in own], self._rank)
 
-
-def narrowed(
-    queries: Sequence[Query], catalog: LiveCatalog, known: Bools | None = None
-) -> list[Query]:
-    """The same queries over the bundle's items or, with `known`, over only those of them."""
-    size, masks = len(catalog), {id(None): known}
-    has_others = known is not None or len(catalog.ids) > size
-
-    def is_known(items: Ints) -> Bools:
-        return items < size if known is None else (items < size) & known.take(items, mode="clip")
-
-    found = []
-    for query in queries:
-        excluded, mask = query.allowed.excluded, query.allowed.mask
-        if mask is not None and id(mask) not in masks:  # Queries that share a mask still do.
-            masks[id(mask)] = mask[:size] if known is None else mask[:size] & known
-        if has_others:
-            query = replace(
-                query,
-                history=query.history.take(is_known(query.history.items)),
-                cart=query.cart[is_known(query.cart)],
-                allowed=Allowed(excluded[excluded < size], masks[id(mask)]),
-            )
-        elif mask is not None:
-            query = replace(query, allowed=Allowed(excluded, masks[id(mask)]))
-        found.append(query)
-    return found
+    def _rank(self, queries: Sequence[Query], have_items: bool) -> list[Ranked]:
+        return (self.scorer if have_items else self.fallback).rank(queries)

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from segue.arrays import Floats, Ints, rows_of
+from segue.arrays import Floats, Ints
 from segue.bundle.opening import Version
 from segue.runtimes import Runtime
 from segue.scorers.batch import QueryBatch
+from segue.search.item_table import ItemTable
 from segue.search.query import Query, Ranked, ScoreScale
 
 TABLE = "directions"
@@ -24,16 +25,15 @@ class SimilarScorer:
     """Ranks by nearness to the last item of each history, leaning to the items before it."""
 
     def __init__(self, version: Version, runtime: Runtime) -> None:
-        self._directions = version.table(TABLE)
-        self._index = runtime.index(TABLE)
+        self.directions = ItemTable(version.table(TABLE), runtime.index(TABLE))
 
     def rank(self, queries: Sequence[Query]) -> list[Ranked]:
         vectors = np.array([self._vector(query.history.items) for query in queries])
-        batch = QueryBatch(queries, len(self._directions))
-        return self._index.top(vectors, batch.counts, batch.allowed).ranked()
+        batch = QueryBatch(queries, self.directions.size)
+        return self.directions.top(vectors, batch.counts, batch.allowed).ranked()
 
     def _vector(self, items: Ints) -> Floats:
-        rows = rows_of(self._directions, items[-TASTE_ITEMS - 1 :])
+        rows = self.directions.rows(items[-TASTE_ITEMS - 1 :])
         vector: Floats = rows[-1]
         if len(rows) > 1:
             vector = vector + np.float32(TASTE_WEIGHT) * rows[:-1].mean(axis=0)

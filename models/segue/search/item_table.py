@@ -1,18 +1,14 @@
 """A bundle's table of item vectors, and the rows that are added or replaced while it serves."""
 
-from collections.abc import Callable
-
 import numpy as np
 
-from segue.arrays import Floats, Ints
+from segue.arrays import Bools, Floats, Ints
+from segue.kernels.lists import renumbered
 from segue.search.byte_index import Basis, ByteIndex
 from segue.search.exact_index import Index
-from segue.search.lists import Lists, flatten, parts, rows_in_32_bits
+from segue.search.lists import Lists, rows_in_32_bits
 from segue.search.query import NO_ITEMS
 from segue.search.selection import Restrictions, best_of_lists
-
-MOST_ADDED = 1 << 18
-"""How far past the bundle's own an item's index may lie."""
 
 
 class _Added:
@@ -25,8 +21,18 @@ class _Added:
         self.rows = np.zeros(size, np.int32)
         """[items]: 1 + each one's row, or 0. An item keeps its row."""
         self.is_put = np.zeros(size, np.bool_)
-        self.replaced, self.removed_rows = NO_ITEMS, NO_ITEMS
+        self.removed_rows = NO_ITEMS
+        self.is_current: Bools | None = None
+        """[the bundle's items]: those whose own row still counts. None if all do."""
         self.index = ByteIndex(self.vectors, basis, filled=0) if basis else None
+
+    def top(self, vectors: Floats, counts: Ints, allowed: Restrictions) -> Lists:
+        assert self.index is not None
+        items, (offsets, excluded, masks, mask_rows) = self.items[: self.count], allowed
+        masks = masks.take(items, axis=1) if len(masks) else masks
+        by_row = renumbered(offsets, excluded, self.rows, self.removed_rows)
+        found = self.index.top(vectors, counts, Restrictions(*by_row, masks, mask_rows), len(items))
+        return Lists(found.offsets, items[found.items], found.scores)
 
 
 class ItemTable:
@@ -35,7 +41,8 @@ class ItemTable:
     def __init__(self, own: Floats, index: Index | None = None) -> None:
         """`index` searches `own`, the bundle's table, which is never written to."""
         self.own, self._index = own, index
-        self.size = len(own) + MOST_ADDED
+        self.size = len(own)
+        """Every item is under this. Raise it before the first `put` of a new item."""
         self._is_readable = own.dtype == np.float32 and own.flags.c_contiguous
         self._added: _Added | None = None
 
@@ -51,34 +58,33 @@ class ItemTable:
         if not len(items):
             return
         added = self._added or _Added(self.size, self.own.shape[1], self._basis())
-        new = items[added.rows[items] == 0]
-        count = added.count + len(new)
-        added.items[added.count : count] = new
         rows = added.rows[items] - 1
+        count = added.count + np.count_nonzero(rows < 0)
         rows[rows < 0] = np.arange(added.count, count)
-        added.vectors[rows] = vectors
+        added.items[rows], added.vectors[rows] = items, vectors
         if added.index:
             added.index.encode(rows)
         added.rows[items], added.is_put[items] = rows + 1, True
-        added.replaced = np.union1d(added.replaced, items[items < len(self.own)])
+        self._mark_current(added, items)
         added.removed_rows = np.setdiff1d(added.removed_rows, rows)
-        added.count, self._added = count, added
+        added.count, self._added = int(count), added
 
     def remove(self, items: Ints) -> None:
         """Undo `put`. An item of the bundle's gets its own vector back."""
         if added := self._added:
             items = items[added.is_put[items]]
             added.removed_rows = np.union1d(added.removed_rows, added.rows[items] - 1)
-            added.replaced, added.is_put[items] = np.setdiff1d(added.replaced, items), False
+            added.is_put[items] = False
+            self._mark_current(added, items)
 
     def rows(self, items: Ints) -> Floats:
         """Their vectors, in 32 bits. A new item that has none gets zeros."""
         if (added := self._added) is None:
             return rows_in_32_bits(self.own, items)
         found = rows_in_32_bits(self.own, np.minimum(items, len(self.own) - 1))
-        is_other = added.is_put[items] | (items >= len(self.own))
-        others = items[is_other]
-        found[is_other] = added.vectors[added.rows[others] - 1] * added.is_put[others, None]
+        if (is_other := added.is_put[items] | (items >= len(self.own))).any():
+            others = items[is_other]
+            found[is_other] = added.vectors[added.rows[others] - 1] * added.is_put[others, None]
         return found
 
     def readable(self, items: Ints) -> tuple[Floats, Ints]:
@@ -92,17 +98,24 @@ class ItemTable:
         return self.rows(items.ravel()), np.arange(items.size).reshape(items.shape)
 
     def top(self, vectors: Floats, counts: Ints, allowed: Restrictions) -> Lists:
-        """As `Index.top`. An item past the end of a query's mask is not allowed."""
-        assert self._index is not None
-        size, added = len(self.own), self._added
-        of_own = allowed.within(size)
+        """As `Index.top`. Masks cover `size` items."""
+        index, added, of_own = self._index, self._added, allowed
+        assert index is not None
+        is_current = added.is_current if added else None
+        if is_current is not None or not isinstance(index, ByteIndex):
+            of_own = allowed.within(len(self.own), is_current)
+        best = index.top(vectors, counts, of_own)
         if added is None:
-            return self._index.top(vectors, counts, of_own)
-        of_own = _excluding(of_own, lambda own: np.append(own[own < size], added.replaced))
-        best = self._index.top(vectors, counts, of_own)
-        return best_of_lists(
-            Lists.side_by_side([best, _top_added(added, vectors, counts, allowed)], counts), counts
-        )
+            return best
+        both = Lists.side_by_side([best, added.top(vectors, counts, allowed)], counts)
+        if added.is_current is not is_current:  # An item that changed meanwhile may be in both.
+            return self.top(vectors, counts, allowed)
+        return best_of_lists(both, counts)
+
+    def _mark_current(self, added: _Added, changed: Ints) -> None:
+        if (changed < len(self.own)).any():
+            is_replaced = added.is_put[: len(self.own)]
+            added.is_current = ~is_replaced if is_replaced.any() else None
 
     def _are_own(self, items: Ints, added: _Added) -> bool:
         return bool(items.max(initial=0) < len(self.own) and not added.is_put[items].any())
@@ -111,25 +124,3 @@ class ItemTable:
         if isinstance(self._index, ByteIndex):
             return self._index.basis
         return None if self._index is None else Basis.of(self.own)
-
-
-def _top_added(added: _Added, vectors: Floats, counts: Ints, allowed: Restrictions) -> Lists:
-    assert added.index is not None
-    items, masks = added.items[: added.count], allowed.masks
-
-    def rows(excluded: Ints) -> Ints:
-        own = added.rows[excluded] - 1
-        own = np.append(own[own >= 0], added.removed_rows)
-        return own[own < len(items)]
-
-    if len(masks):
-        is_covered = items < masks.shape[1]
-        allowed = allowed._replace(masks=masks.take(items, axis=1, mode="clip") & is_covered)
-    offsets, found, scores = added.index.top(vectors, counts, _excluding(allowed, rows), len(items))
-    return Lists(offsets, items[found], scores)
-
-
-def _excluding(allowed: Restrictions, change: Callable[[Ints], Ints]) -> Restrictions:
-    """With each query's excluded items changed."""
-    excluded = flatten([change(allowed.excluded[own]) for own in parts(allowed.offsets)])
-    return Restrictions(*excluded, allowed.masks, allowed.mask_rows)

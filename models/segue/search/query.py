@@ -75,6 +75,10 @@ class Query:
         )
 
     @property
+    def has_items(self) -> bool:
+        return bool(len(self.history.items) or len(self.cart))
+
+    @property
     def last_time(self) -> float:
         """Of the history's last event, or NaN."""
         return float(self.history.times[-1]) if len(self.history.times) else math.nan

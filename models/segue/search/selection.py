@@ -42,11 +42,16 @@ class Restrictions(NamedTuple):
         mask_rows = np.array([rows.get(id(own.mask), -1) for own in allowed], np.int64)
         return cls(*flatten([own.excluded for own in allowed]), stacked, mask_rows)
 
-    def within(self, size: int) -> "Restrictions":
-        """With masks over only the first `size` items."""
-        if self.masks.shape[1] <= size:
-            return self
-        return self._replace(masks=np.ascontiguousarray(self.masks[:, :size]))
+    def within(self, size: int, mask: Bools | None = None) -> "Restrictions":
+        """Of only the first `size` items or, with a `mask` over those, of only its items."""
+        offsets, excluded, masks, rows = self
+        if excluded.max(initial=0) >= size:
+            is_kept = excluded < size
+            offsets, excluded = np.append(0, is_kept.cumsum())[offsets], excluded[is_kept]
+        masks = masks[:, :size]
+        if mask is not None:
+            masks, rows = np.vstack([mask, masks & mask]) if len(masks) else mask[None], rows + 1
+        return Restrictions(offsets, excluded, np.ascontiguousarray(masks), rows)
 
     def of_rows(self, start: int, end: int) -> "Restrictions":
         return Restrictions(

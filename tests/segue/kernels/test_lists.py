@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from segue.kernels.lists import look_up, merge, newest, products, widened
+from segue.kernels.lists import look_up, merge, newest, products, renumbered, widened
 from segue.search.lists import flatten, parts
 
 SIZE, QUERIES = 12, 3
@@ -75,3 +75,12 @@ def test_widening_equals_a_cast_for_every_finite_half_float():
     table = halves[np.isfinite(halves)].reshape(-1, 8)
     rows = np.random.default_rng(0).permutation(len(table))
     np.testing.assert_array_equal(widened(table.view(np.int16), rows), table[rows].astype("f4"))
+
+
+@given(SEEDS)
+def test_renumbering_equals_indexing(seed):
+    rng = np.random.default_rng(seed)
+    lists, numbers, shared = some_lists(rng), rng.integers(4, size=SIZE, dtype="i4"), np.arange(2)
+    offsets, found = renumbered(*flatten(lists), numbers, shared)
+    for own, part in zip(lists, parts(offsets), strict=True):
+        assert found[part].tolist() == [*numbers[own][numbers[own] > 0] - 1, *shared]

@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from segue.search.faiss_cells import Cells
 
 TRIAL_VECTORS, FEWEST_TRIALS = 1_000, 100
-FEWEST_IN_BYTES = math.inf
 RECALL = 0.99
 ROWS_PER_CELL_FITTED = 32
 CHUNK = 65_536

@@ -10,13 +10,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from segue.arrays import Bools, Floats, Ints, owners, products, rows_of
+from segue.arrays import Bools, Floats, Ints, owners
 from segue.data.history import Windows
 from segue.kernels.definitions import MASK, POSITIONS
 from segue.runtimes import Graph
 from segue.scorers.epic.config import Mode, TrainedEpic
 from segue.scorers.epic.feasible import FeasibleSets, Members, pack
 from segue.scorers.epic.top_candidates import TopCandidates
+from segue.search.item_table import ItemTable
 from segue.search.query import Query, Ranked
 from segue.search.selection import Restrictions
 
@@ -58,6 +59,7 @@ class Search(NamedTuple):
     """Each request's best allowed items at the all-masked state."""
     all_masked: Floats
     """[batch, 4, codes]: the backbone's log-probabilities at that state."""
+    sids: Ints
 
 
 class Histories(NamedTuple):
@@ -71,9 +73,9 @@ class Histories(NamedTuple):
 class ItemTables(NamedTuple):
     """A row for each item."""
 
-    vectors: Floats
+    vectors: ItemTable
     """ISDSRec's: as they are where its user vector is read, and otherwise standardised."""
-    tuples: Floats
+    tuples: ItemTable
 
 
 class Decoder:
@@ -81,22 +83,31 @@ class Decoder:
         self, trained: TrainedEpic, sets: FeasibleSets, tables: ItemTables, graphs: Graphs
     ) -> None:
         self._trained, self._config = trained, trained.decoder
-        self.sets, self._top_candidates = sets, TopCandidates(sets.sids, sets.codes)
-        self._tables, self._graphs = tables, graphs
+        self._indexes = sets, TopCandidates(sets.sids, sets.codes)
+        self.tables, self._graphs = tables, graphs
+
+    def set_sids(self, items: Ints, sids: Ints) -> None:
+        """Add items or, with MASK, take them out. A search under way keeps the old indexes."""
+        old, codes = self._indexes[0].sids, self._trained.codes
+        new = np.pad(old, ((0, max(items.max() + 1 - len(old), 0)), (0, 0)), constant_values=MASK)
+        new[items] = sids
+        if not np.array_equal(new, old):
+            self._indexes = FeasibleSets(new, codes), TopCandidates(new, codes)
 
     def search(self, histories: Histories, queries: Sequence[Query], mode: Mode) -> Search:
-        graphs, sets, batch = self._graphs, self.sets, len(queries)
-        memory = self._memory(histories)
+        graphs, (sets, top_candidates), batch = self._graphs, self._indexes, len(queries)
+        memory = self._memory(histories, sets)
         recent = () if mode == "backbone" else self._recent(histories.windows)
 
         states = np.full((batch, 1, POSITIONS), MASK)
         hidden, log_p = graphs.propose(*memory, states)
         allowed = Restrictions.of([query.allowed for query in queries])
-        search, valid = self._start(states, log_p, queries), sets.open_codes(allowed)[:, None]
+        search = self._start(states, log_p, queries, sets, top_candidates)
+        valid = sets.open_codes(allowed)[:, None]
         for depth in range(self._trained.resolve + 1):
             step, is_last = search.steps[-1], depth == self._trained.resolve
             if mode == "inline" or (is_last and mode == "post_hoc"):
-                log_p = self._guide(step, hidden, log_p, recent, histories.users)
+                log_p = self._guide(step, sets, hidden, log_p, recent, histories.users)
                 if is_last and self._config.completion == "guided_tokens":
                     is_live = np.isfinite(step.scores)
                     step.members = sets.of(step.states, log_p, is_live, allowed).members
@@ -108,20 +119,27 @@ class Decoder:
             search.steps.append(Step(states, scores, parents, sizes, members))
         return search
 
-    def _memory(self, histories: Histories) -> Sequence[Floats | Bools]:
+    def _memory(self, histories: Histories, sets: FeasibleSets) -> Sequence[Floats | Bools]:
         """The backbone's view of the history, which every step shares."""
         if histories.users is not None:
             return [histories.users]
         assert self._graphs.encode
         items, mask = histories.windows.items, histories.windows.mask
-        sids = self.sets.sids[items].astype(np.int64)
-        return *self._graphs.encode(rows_of(self._tables.vectors, items), sids, mask), mask
+        sids = sets.sids.take(items, axis=0, mode="clip").astype(np.int64)
+        return *self._graphs.encode(self.tables.vectors.rows(items), sids, mask), mask
 
-    def _start(self, states: Ints, log_p: Floats, queries: Sequence[Query]) -> Search:
+    def _start(
+        self,
+        states: Ints,
+        log_p: Floats,
+        queries: Sequence[Query],
+        sets: FeasibleSets,
+        top_candidates: TopCandidates,
+    ) -> Search:
         """The all-masked state, where every item is feasible."""
-        sets, most = self.sets, self._config.support
+        most = self._config.support
         best = [
-            self._top_candidates.top(row[0], max(query.k, most), query.allowed)
+            top_candidates.top(row[0], max(query.k, most), query.allowed)
             for row, query in zip(log_p, queries, strict=True)
         ]
         members = Members(
@@ -130,22 +148,23 @@ class Decoder:
             np.concatenate([ranked.scores[:most] for ranked in best]),
         )
         zeros = np.zeros((len(queries), 1), np.int64)
-        step = Step(states, zeros.astype(np.float32), zeros, zeros + len(sets.sids), members)
-        return Search([step], best, log_p[:, 0])
+        step = Step(states, zeros.astype(np.float32), zeros, zeros + sets.size, members)
+        return Search([step], best, log_p[:, 0], sets.sids)
 
     def _recent(self, windows: Windows) -> tuple[Floats, Floats, Bools]:
         """The adapter's view of the history, which every step shares too."""
-        most, tuples = self._trained.adapter.recent, self._tables.tuples
+        most, tuples = self._trained.adapter.recent, self.tables.tuples
         items, mask = windows.items[:, :most], np.ascontiguousarray(windows.mask[:, :most])
         # The GRU's graph is unrolled, so it takes exactly K items.
         columns = np.minimum(np.arange(most), items.shape[1] - 1)
         present = np.arange(most) < mask.sum(axis=1, keepdims=True)
-        [summary] = self._graphs.summarise(rows_of(tuples, items[:, columns]), present)
-        return summary, rows_of(tuples, items), mask
+        [summary] = self._graphs.summarise(tuples.rows(items[:, columns]), present)
+        return summary, tuples.rows(items), mask
 
     def _guide(
         self,
         step: Step,
+        sets: FeasibleSets,
         hidden: Floats,
         log_p: Floats,
         recent: Sequence[Floats | Bools],
@@ -153,11 +172,11 @@ class Decoder:
     ) -> Floats:
         """Note the item posterior in `step`, and return the guided log-probabilities."""
         retained = step.members.best(self._config.support)
-        candidates, *support = packed = pack(retained, step.sizes, self.sets)
+        candidates, *support = packed = pack(retained, step.sizes, sets)
         if users is not None:
-            support.append(products(self._tables.vectors, candidates, users))
+            support.append((self.tables.vectors.rows(candidates) @ users[:, :, None])[..., 0])
         log_posterior, log_p, step.gate, step.attention = self._graphs.guide(
-            hidden, log_p, step.states, *recent, rows_of(self._tables.tuples, candidates), *support
+            hidden, log_p, step.states, *recent, self.tables.tuples.rows(candidates), *support
         )
         step.posterior = retained._replace(scores=log_posterior[packed.mask])
         return log_p

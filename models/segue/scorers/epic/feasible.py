@@ -9,10 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from segue.arrays import Bools, Floats, Ints, owners, places
-from segue.kernels.compiling import (
-    scratch,
-)
-from segue.kernels.definitions import POSITIONS
+from segue.kernels.compiling import scratch
+from segue.kernels.definitions import MASK, POSITIONS
 from segue.kernels.semantic_ids import feasible, open_codes
 from segue.search.lists import Lists
 from segue.search.query import EVERYTHING
@@ -55,12 +53,14 @@ class FeasibleSets:
     """An inverted index from each (position, code) to the items that have it."""
 
     def __init__(self, sids: Ints, codes: int) -> None:
+        """An item that has no semantic ID has MASK for every code, and is in no set."""
         self.sids = sids = np.ascontiguousarray(sids, np.int16)
-        self.codes = codes
-        self.counts = np.array([np.bincount(column, minlength=codes) for column in sids.T])
+        self.codes, self.size = codes, np.count_nonzero(sids[:, 0] != MASK)
+        self.counts = np.array([np.bincount(own[own != MASK], minlength=codes) for own in sids.T])
         """[4, codes]: how many items have each code."""
         self._starts = np.append(0, self.counts.cumsum())
-        self._items = sids.T.argsort(axis=1, kind="stable").ravel().astype(np.int32)
+        by_code = sids.T.argsort(axis=1, kind="stable")
+        self._items = by_code[:, len(sids) - self.size :].ravel().astype(np.int32)
         self._listed_sids = sids.take(self._items, axis=0)
         """In the order of the lists, as jumping about a large table takes several times as long."""
 
@@ -123,5 +123,5 @@ def pack(members: Members, sizes: Ints, sets: FeasibleSets, width: int = 1) -> S
         rows.reshape(shape),
         mask.reshape(shape),
         sets.sids.take(items.reshape(shape), axis=0).astype(np.int64),
-        (np.log(np.maximum(sizes, 1)) / np.log(len(sets.sids))).astype(np.float32),
+        (np.log(np.maximum(sizes, 1)) / np.log(sets.size)).astype(np.float32),
     )

@@ -11,8 +11,7 @@ from segue.scorers.epic.cached import CachedBackbone
 from segue.scorers.epic.config import TrainedEpic
 from segue.scorers.epic.network import Adapter, Backbone
 from segue.scorers.epic.published.backbone import PublishedBackbone
-
-WEIGHTS = "epic/weights.safetensors"
+from segue.scorers.epic.scorer import WEIGHTS
 
 FORMS: dict[str, type[Backbone | PublishedBackbone | CachedBackbone]] = {
     "user_vector": Backbone,

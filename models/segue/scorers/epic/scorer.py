@@ -15,9 +15,11 @@ from segue.scorers.epic.decoder import Decoder, Graphs, Histories, ItemTables, S
 from segue.scorers.epic.explain import explain
 from segue.scorers.epic.feasible import FeasibleSets
 from segue.scorers.isdsrec import scorer as isdsrec
+from segue.search.item_table import ItemTable
 from segue.search.query import Modes, Query, Ranked, Scorer
 
 SIDS, VECTORS, TUPLES = "epic/sids", "epic/vectors", "epic/tuples"
+WEIGHTS = "epic/weights.safetensors"
 
 CPU_BATCH, GPU_BATCH = 8, 128
 """Requests searched at once. Each takes megabytes, which on a CPU should stay in the cache."""
@@ -30,11 +32,11 @@ class EpicScorer:
     def __init__(
         self, trained: TrainedEpic, decoder: Decoder, users: UserVectors, mode: Mode, batch: int
     ) -> None:
-        self._trained, self._decoder, self._mode, self._batch = trained, decoder, mode, batch
+        self._trained, self.decoder, self._mode, self._batch = trained, decoder, mode, batch
         self._users = users
 
     def rank(self, queries: Sequence[Query]) -> list[Ranked]:
-        whole = QueryBatch(queries, len(self._decoder.sets.sids))
+        whole = QueryBatch(queries, self.decoder.tables.vectors.size)
         users = self._users(whole)[0] if self._trained.reads_users else None
         timeline, starts, ends = whole.sequences.timeline()
         order = (ends - starts).argsort(kind="stable")
@@ -43,7 +45,7 @@ class EpicScorer:
             rows = order[start : start + self._batch]
             windows = timeline.windows(starts[rows], ends[rows], self._trained.backbone.max_length)
             histories = Histories(windows, None if users is None else users[rows])
-            search = self._decoder.search(histories, [queries[row] for row in rows], self._mode)
+            search = self.decoder.search(histories, [queries[row] for row in rows], self._mode)
             for request, row in enumerate(rows.tolist()):
                 ranked[row], beam = self._complete(search, request, queries[row].k)
                 if queries[row].explain:
@@ -61,7 +63,7 @@ class EpicScorer:
         low, high = members.beams.searchsorted([request * width, (request + 1) * width])
         beams, items = members.beams[low:high] % width, members.items[low:high]
         scores = last.scores[request, beams] + members.scores[low:high]
-        prior = all_masked_scores(search.all_masked[request], self._decoder.sets.sids, items)
+        prior = all_masked_scores(search.all_masked[request], search.sids, items)
         scores += config.prior_weight * prior
 
         order = (-scores).argsort(kind="stable")
@@ -86,8 +88,8 @@ def scorers(version: Version, runtime: Runtime, others: Mapping[str, Scorer]) ->
     graphs = Graphs.load(trained, runtime.graph)
     sets = FeasibleSets(version.table(SIDS), trained.codes)
     network, batch = isdsrec.find(others), batch_size(runtime.device)
-    vectors = network.table if trained.reads_users else version.table(VECTORS)
-    tables = ItemTables(vectors, version.table(TUPLES))
+    vectors = network.vectors if trained.reads_users else ItemTable(version.table(VECTORS))
+    tables = ItemTables(vectors, ItemTable(version.table(TUPLES)))
     decoder = Decoder(trained, sets, tables, graphs)
     return {
         mode: EpicScorer(trained, decoder, network.encode, mode, batch) for mode in get_args(Mode)

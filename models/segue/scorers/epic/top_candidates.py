@@ -3,6 +3,7 @@
 import numpy as np
 
 from segue.arrays import Floats, Ints, ranges
+from segue.kernels.definitions import MASK
 from segue.kernels.semantic_ids import all_masked_scores
 from segue.search.lists import Lists
 from segue.search.query import Allowed, Ranked
@@ -51,9 +52,10 @@ class _Half:
 
     def __init__(self, sids: Ints, position: int, codes: int) -> None:
         self._position, self._codes = position, codes
-        keys = sids[:, position] * np.int32(codes) + sids[:, position + 1]
+        items = (sids[:, 0] != MASK).nonzero()[0]
+        keys = sids[items, position] * np.int32(codes) + sids[items, position + 1]
         # NumPy sorts 16-bit numbers by radix, which is several times quicker.
-        self._items = keys.astype(np.min_scalar_type(codes**2 - 1)).argsort(kind="stable")
+        self._items = items[keys.astype(np.min_scalar_type(codes**2 - 1)).argsort(kind="stable")]
         self._sids = sids.take(self._items, axis=0)
         self._counts = np.bincount(keys, minlength=codes**2)
         self._starts = self._counts.cumsum() - self._counts

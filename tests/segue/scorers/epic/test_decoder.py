@@ -10,6 +10,8 @@ from segue.scorers.epic.decoder import Decoder, Graphs, Histories, ItemTables
 from segue.scorers.epic.feasible import FeasibleSets
 from segue.scorers.epic.graphs import graphs
 from segue.scorers.epic.scorer import EpicScorer
+from segue.scorers.epic.tuples import encode_tuples
+from segue.search.item_table import ItemTable
 from segue.search.query import Allowed, Query
 
 VECTORS = np.random.default_rng(2).normal(size=(40, 7)).astype(np.float32)
@@ -25,7 +27,8 @@ def query(k=40, excluded=()):
 def decoder(network, sids, **replaced):
     calls = Graphs.load(network.trained, graphs(network).get)._replace(**replaced)
     tuples = network.tuples(torch.tensor(sids), torch.tensor(VECTORS[: len(sids)])).numpy()
-    return Decoder(network.trained, FeasibleSets(sids, 4), ItemTables(VECTORS, tuples), calls)
+    tables = ItemTables(ItemTable(VECTORS), ItemTable(tuples))
+    return Decoder(network.trained, FeasibleSets(sids, 4), tables, calls)
 
 
 def scorer(network, decoder, mode, batch):
@@ -182,3 +185,24 @@ def test_a_request_that_allows_nothing_does_not_disturb_its_batch(build, sids):
     nothing, something = ranker.rank([query(excluded=range(40)), query()])
     assert len(nothing.items) == 0
     assert something.items.tolist() == ranker.rank([query()])[0].items.tolist()
+
+
+@pytest.mark.parametrize("form", ["user_vector", "cached", "bidirectional"])
+def test_items_that_join_later_are_ranked_as_if_they_had_been_there(build, sids, form):
+    network, late = build(form, beam=4), np.arange(30, 40)
+    weights = {name: tensor.numpy() for name, tensor in network.state_dict().items()}
+    growing = decoder(network, sids[:30])
+    before = scorer(network, growing, "inline", 1).rank([query()])[0]
+    growing.tables.tuples.size = 40
+    growing.tables.tuples.put(late, encode_tuples(weights, sids[late], VECTORS[late]))
+    for part in (late[5:], late[:5]):
+        growing.set_sids(part, sids[part])
+    [found], [expected] = (
+        scorer(network, own, "inline", 1).rank([query()])
+        for own in (growing, decoder(network, sids))
+    )
+    assert found.items.tolist() == expected.items.tolist()
+    np.testing.assert_allclose(found.scores, expected.scores, atol=1e-3)
+    growing.set_sids(late, np.full((10, 4), MASK))
+    [after] = scorer(network, growing, "inline", 1).rank([query()])
+    assert after.items.tolist() == before.items.tolist()

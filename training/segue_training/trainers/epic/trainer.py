@@ -18,9 +18,10 @@ from segue.kernels.definitions import POSITIONS
 from segue.scorers.epic.config import AdapterConfig, BackboneConfig, Mode, TrainedEpic
 from segue.scorers.epic.decoder import Decoder, Graphs, ItemTables
 from segue.scorers.epic.feasible import FeasibleSets
-from segue.scorers.epic.graphs import WEIGHTS, Epic, graphs, load_network
-from segue.scorers.epic.scorer import SIDS, TUPLES, VECTORS, EpicScorer, batch_size
+from segue.scorers.epic.graphs import Epic, graphs, load_network
+from segue.scorers.epic.scorer import SIDS, TUPLES, VECTORS, WEIGHTS, EpicScorer, batch_size
 from segue.scorers.isdsrec import scorer as isdsrec
+from segue.search.item_table import ItemTable
 from segue_training.config.settings import EpicSettings, Settings, SidSettings, narrow
 from segue_training.data.dataset import Dataset
 from segue_training.loop import checkpoints
@@ -83,9 +84,8 @@ def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: D
 
     def validate(validator: Validator, mode: Mode) -> float | None:
         calls = Graphs.load(trained, graphs(network).__getitem__)
-        tables = ItemTables(
-            teacher.table if trained.reads_users else vectors, tuple_table(network, sids, vectors)
-        )
+        read = teacher.vectors if trained.reads_users else ItemTable(vectors)
+        tables = ItemTables(read, ItemTable(tuple_table(network, sids, vectors)))
         decoder, batch = Decoder(trained, sets, tables, calls), batch_size(run.device.type)
         return validator(EpicScorer(trained, decoder, teacher.encode, mode, batch))
 
