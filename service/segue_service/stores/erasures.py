@@ -4,6 +4,7 @@ A user's marker is a keyed hash of their ID, with the time. It never expires, as
 don't. It is kept twice: as a key, which each write consults, and in a log, which commands read.
 """
 
+import asyncio
 import hmac
 import itertools
 import math
@@ -61,6 +62,7 @@ class Erasures:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._sealed: bytes | None = None
+        self._resealed_with: list[bytes] | None = None
 
     async def read_key(self) -> bytes | None:
         """The markers' key, if anyone has been erased."""
@@ -92,16 +94,20 @@ class Erasures:
         return await self.update(users, keys, change)
 
     async def reseal(self) -> None:
-        """Seal the key with the secret that was given, if another has sealed it."""
+        """Seal the key with this worker's secrets, if they are new. Call it now and then."""
         sealer = self._store.sealer
 
         def change(values: list[bytes | None]) -> tuple[Writes, bool]:
-            resealed = values[0] and sealer.seal(sealer.unseal(values[0]))
+            resealed = values[0] and sealer.seal(sealer.unseal(values[0]), values[0])
             is_new = resealed != values[0]
             return Writes({SEALED_KEY: resealed} if is_new else {}), is_new
 
-        if sealer.has_given_secret and await self._store.update([SEALED_KEY], change):
-            await self._store.purge()
+        if await self._store.read([SEALED_KEY]) == [None]:
+            return
+        if (secrets := await asyncio.to_thread(lambda: sealer.secrets)) != self._resealed_with:
+            if await self._store.update([SEALED_KEY], change):
+                await self._store.purge()
+            self._resealed_with = secrets
 
     async def upgrade(self, marked: Iterable[str], lifetime: float | None) -> bool:
         """Replace some plain hashes of Segue 0.1 and 0.2 with markers. True if none is left to see.

@@ -25,7 +25,7 @@ class Housekeeping:
         self._store, self._settings, self._erasures = store, settings, Erasures(store)
         self.store_bytes = 0
         self._due_at = 0.0
-        self._is_sealed = self._is_failing = False
+        self._is_failing = False
 
     async def step(self, feed_seconds: float = math.inf) -> None:
         """Call it at the start, and then often. It does nothing until a step is due.
@@ -40,9 +40,7 @@ class Housekeeping:
         try:
             self.store_bytes, capacity = await self._store.size()
             await trim_feed(self._store, feed_seconds, capacity)
-            if not self._is_sealed:
-                await self._erasures.reseal()
-                self._is_sealed = True
+            await self._erasures.reseal()
             await self._sweep()
             self._is_failing = False
         except StoreError as error:

@@ -54,8 +54,8 @@ SWEEP_KEYS = 500
 class RedisStore:
     """Updates are optimistic. One that loses a race claims its keys, so that it wins the next."""
 
-    def __init__(self, url: str, prefix: str, secrets: Sequence[str] = ()) -> None:
-        self.sealer = Sealer(secrets)
+    def __init__(self, url: str, prefix: str, sealer: Sealer) -> None:
+        self.sealer = sealer
         self._url = url
         self._prefix = f"{prefix}:v{FORMAT_VERSION}:"
         self._redis = _new_client(url)

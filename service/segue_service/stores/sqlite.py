@@ -14,7 +14,7 @@ from pathlib import Path
 import filelock
 import orjson
 
-from segue_service.stores.erasure_key import Sealer
+from segue_service.stores.erasure_key import SECRET_FILE, Sealer
 from segue_service.stores.store import (
     FORMAT_VERSION,
     GUESTS_PREFIX,
@@ -37,7 +37,6 @@ from segue_service.stores.store import (
 )
 
 FILE = "histories.sqlite3"
-SECRET_FILE = "erasure.key"
 LOCK_POLL_SECONDS = 0.001
 SWEEP_ROWS = 200
 LOG_TABLE = "CREATE TABLE IF NOT EXISTS {0} (position INTEGER PRIMARY KEY, owner TEXT, data BLOB);"

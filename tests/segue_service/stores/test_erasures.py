@@ -2,16 +2,22 @@
 
 import asyncio
 import hashlib
+import shutil
 import time
 
 import orjson
 import pytest
 
+from segue.bundle.opening import MANIFEST, Bundle
 from segue.readers.events import read_log
 from segue.readers.options import ReadOptions
+from segue_service.settings import ServeSettings
+from segue_service.stores import open_store
 from segue_service.stores.client import StoreClient, check_store
 from segue_service.stores.erasures import last_erasure, read_erasures, without_erased
 from segue_service.stores.errors import UnusableStoreError
+from segue_service.stores.histories import Histories
+from segue_service.stores.housekeeping import Housekeeping
 from segue_service.stores.store import Log, Record, Writes
 from segue_service.stores.stored_history import user_hash
 
@@ -128,7 +134,7 @@ async def test_sqlites_database_alone_does_not_tell_who_was_erased(place):
     assert file.stat().st_mode & 0o077 == 0
     secret = file.read_text()
     file.unlink()
-    with pytest.raises(UnusableStoreError, match=r"put back .*erasure\.key"):
+    with pytest.raises(UnusableStoreError, match=r"copy its erasure\.key to"):
         check_store(place.settings())
     assert await place.open(erasure_key=secret).add([event("u")]) == (0, 0)
 
@@ -157,7 +163,8 @@ async def test_the_plain_hashes_and_expiries_of_earlier_releases_are_upgraded(pl
     logged = [{"user": old, "time": 1.3e9}, {"user": recent, "time": 1500000000.5}]
     records = [Record(Log("erasures"), "", orjson.dumps(record)) for record in logged]
     store, file = place.store(), place.folder / "log.csv"
-    await store.update([], lambda _: (Writes(values, dict.fromkeys(values, 999), records), None))
+    writes = Writes(values, dict.fromkeys(values, 999), records=records)
+    await store.update([], lambda _: (writes, None))
     file.write_text("\n".join(["user,item,time", *(f"{user},a,1.2e9" for user in users)]))
     for _ in range(2):
         assert (await without_erased(store, read_log(file))).user_ids.to_list() == ["kept"]
@@ -168,3 +175,35 @@ async def test_the_plain_hashes_and_expiries_of_earlier_releases_are_upgraded(pl
     assert [await items_of(histories, user) for user in users] == ["", "", "n", "k"]
     assert not any(expires for *_, expires in place.contents())
     assert not any(user.encode() in place.raw_bytes() for user in (recent, old))
+
+
+@pytest.mark.parametrize("place", ["redis"], indirect=True)
+async def test_redis_alone_does_not_tell_who_was_erased_but_any_user_of_the_service_can(
+    place, own_bundle, tmp_path, monkeypatch
+):
+    def machine(name, bundle, **keys):
+        monkeypatch.setattr("platformdirs.user_data_path", lambda _: tmp_path / name)
+        where = {"redis_url": place.redis.url, "redis_prefix": place.prefix}
+        place.opened.append(open_store(settings := ServeSettings(bundle=bundle, **where, **keys)))
+        return place.opened[-1], settings
+
+    async def knows(store, _):
+        return (await read_erasures(store)).get(user_hash("u")) is not None
+
+    store, settings = machine("first", own_bundle, api_key="the-key")
+    await Histories(store, settings, None, dict).erase("u")
+    assert await knows(*machine("first", tmp_path / "another bundle"))
+    assert await knows(*machine("second", own_bundle))
+    assert await knows(*machine("third", tmp_path / "another bundle", api_key="the-key"))
+    with pytest.raises(UnusableStoreError, match="SEGUE_ERASURE_KEY"):
+        await knows(*machine("fourth", tmp_path / "another bundle"))
+
+    later = shutil.copytree(own_bundle, tmp_path / "later")
+    manifest = Bundle(later).peek().path / MANIFEST
+    fields = orjson.loads(manifest.read_bytes())
+    manifest.write_bytes(orjson.dumps(fields | {"files": dict.fromkeys(fields["files"], "0" * 64)}))
+    with pytest.raises(UnusableStoreError):
+        await knows(*machine("fifth", later))
+    shutil.copytree(manifest.parent, own_bundle / "versions" / "99")
+    await Housekeeping(store, settings).step()
+    assert await knows(*machine("fifth", later))
