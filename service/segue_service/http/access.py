@@ -2,8 +2,10 @@
 
 import hashlib
 import hmac
+import re
 from collections.abc import Iterable, Mapping
 from enum import IntEnum
+from functools import lru_cache
 from typing import NamedTuple
 
 import jwt
@@ -21,6 +23,10 @@ SECURITY_SCHEMES = {
 }
 TOKEN_CHECKS: "jwt.types.Options" = {"require": ["sub", "exp"], "verify_iat": False}
 """`iat` is not checked, as the clock of the machine that made a token may be ahead of this one."""
+LOCAL_HOST = re.compile(
+    rb"(\[[^]]*\]|[0-9.]+|[^.:]*|.*\.(localhost|local|internal|svc))\.?(:[0-9]*)?", re.IGNORECASE
+)
+"""An address, or a name that nobody can register in the public DNS."""
 
 
 class Role(IntEnum):
@@ -48,19 +54,27 @@ class Rights(NamedTuple):
 
 
 class Access:
-    def __init__(self, options: AccessOptions, opens_admin_routes: bool) -> None:
-        """`opens_admin_routes` says whether a service that has no key at all leaves those open."""
+    def __init__(self, options: AccessOptions, is_standalone: bool) -> None:
+        """`is_standalone` is for `segue serve`, as against an app within another program.
+
+        With no key it listens only on localhost, unless told otherwise, so its routes are all open.
+        """
         self._secrets = [key.get_secret_value() for key in options.api_key]
         self._api_keys = _digests(options.api_key)
         self._admin_keys = _digests(options.admin_key)
         self._origins = options.cors_origin
-        self._is_all_open = opens_admin_routes and not options.admin_key
+        self._no_auth = options.no_auth
+        self._is_all_open = (is_standalone or options.no_auth) and not options.admin_key
+        self._checks_host = is_standalone and not options.api_key
+        self._named_hosts = {origin.partition("://")[2].encode() for origin in self._origins}
 
     def check(self, needed: Role, headers: Headers) -> Rights:
         """The caller's rights. Raises `Failure` if they are less than the route needs."""
         is_foreign = b"origin" in headers and self._is_foreign(headers)
         if needed is Role.ANYONE:
             return Rights(needed)
+        if self._checks_host and not _is_local(headers.get(b"host", b"")):
+            self._check_public_host(needed, headers)
         rights = self._identify(headers, is_foreign)
         if rights.role >= needed:
             return rights
@@ -69,6 +83,20 @@ class Access:
         if is_foreign:
             raise Failure(403, "Pages of another origin may not use this route.")
         raise Failure(403, "This route needs a key that was given as --admin-key (or admin_key=).")
+
+    def _check_public_host(self, needed: Role, headers: Headers) -> None:
+        """Any web site can point its own name at this address, and so pass for the service's own
+        page (DNS rebinding). With --no-auth, back ends may use any name for the other routes."""
+        origin = headers.get(b"origin", b"").decode("latin-1")
+        is_allowed = not origin or origin in self._origins or "*" in self._origins
+        if self._no_auth and needed < Role.ADMIN and is_allowed:
+            return
+        if headers[b"host"].lower() not in self._named_hosts:
+            raise Failure(
+                403,
+                "With no key, Segue answers only at an address or a local name, such as localhost. "
+                "Set --api-key, or give this name as a --cors-origin.",
+            )
 
     def _identify(self, headers: Headers, is_foreign: bool) -> Rights:
         highest = Role.API if is_foreign else Role.ADMIN
@@ -113,6 +141,11 @@ class Access:
 
 def foreign_origin() -> Failure:
     return Failure(403, "Pages of this origin may not call. See --cors-origin.")
+
+
+@lru_cache(maxsize=64)
+def _is_local(host: bytes) -> bool:
+    return len(host) < 300 and LOCAL_HOST.fullmatch(host) is not None
 
 
 def _digest(key: bytes) -> bytes:

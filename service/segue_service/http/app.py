@@ -37,11 +37,11 @@ def create_app(bundle: str | Path, **flags: Any) -> FastAPI:
     for name in flags.keys() & SERVER_FLAGS:
         raise InputError(f"{name}: set this on the server that runs the app, such as uvicorn.")
     settings = ServeSettings(bundle=bundle, **flags)
-    return app_for(Service(settings), opens_admin_routes=settings.no_auth)
+    return app_for(Service(settings), is_standalone=False)
 
 
-def app_for(service: Service, opens_admin_routes: bool, **fastapi_options: Any) -> FastAPI:
-    context = Context(service, Access(service.settings, opens_admin_routes))
+def app_for(service: Service, is_standalone: bool = True, **fastapi_options: Any) -> FastAPI:
+    context = Context(service, Access(service.settings, is_standalone))
     app = _App(**{"lifespan": context.loop.lifespan, **fastapi_options})
     app.state.segue = context
     # By the time of the exit handlers no thread can take work, and nothing is left to write.

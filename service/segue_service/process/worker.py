@@ -58,7 +58,7 @@ def load(settings: ServeSettings, shared: Path | None = None) -> ASGIApp:
         logging.stop()  # uvicorn ends a worker by a signal, which runs no exit handlers.
 
     # With no key, `serve` has already refused to listen beyond localhost.
-    app = app_for(service, opens_admin_routes=True, lifespan=lifespan, telemetry=NO_TELEMETRY)
+    app = app_for(service, lifespan=lifespan, telemetry=NO_TELEMETRY)
     return app if app.user_middleware else _without_middleware(app)
 
 

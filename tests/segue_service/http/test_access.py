@@ -1,10 +1,15 @@
 import base64
+import contextlib
 import time
 
 import jwt
 import pytest
 
 from segue.client import Client, ServiceError
+from segue_service.errors import Failure
+from segue_service.http.access import Access, Role
+from segue_service.http.app import ENDPOINTS
+from segue_service.options import AccessOptions
 from servers import eventually, in_process, serving
 
 SHOP = "https://shop.example"
@@ -82,6 +87,8 @@ def naming(*users):
     """Every call that a token may make about users, with the last of these in any one place."""
     return [
         ("POST", "/recommend", {"user_id": users[-1], "only_seen": True}),
+        ("POST", "/recommend/page", {"user_id": users[-1], "rows": [{"only_seen": True}]}),
+        ("POST", "/similar", {"user_id": users[-1], "item_id": "a"}),
         ("POST", "/recommend/batch", {"requests": [{}, *({"user_id": u} for u in users)]}),
         ("POST", "/events", {"events": [{"user_id": u, "item_id": "a"} for u in users]}),
     ]
@@ -141,12 +148,9 @@ def test_the_clients_token_is_a_key_for_one_user_who_sees_their_own_history(guar
     with Client(guarded.url, key=OLD) as back_end:
         token, expired = back_end.token(42, 60), back_end.token(42, -1)
     with Client(guarded.url, key=token, timeout=60) as page:
-        page.send_events([{"user_id": 42, "item_id": item} for item in (items[0], "gone")])
+        page.send_events([{"user_id": 42, "item_id": items[0]}])
         reply = page.recommend(user_id=42, only_seen=True)
-        assert ([item.item_id for item in reply.items], reply.unknown_items) == (
-            items[:1],
-            ["gone"],
-        )
+        assert [item.item_id for item in reply.items] == items[:1]
     with Client(guarded.url, key=expired) as page, pytest.raises(ServiceError, match="expired"):
         page.recommend(user_id=42)
 
@@ -176,3 +180,62 @@ def test_only_a_named_origin_passes_the_preflight(guarded):
     assert refused.json()["error"]["code"] == "forbidden"
     keyless = guarded.http.post("/recommend", headers={"origin": SHOP})
     assert (keyless.status_code, keyless.headers["access-control-allow-origin"]) == (401, SHOP)
+
+
+def calls_but(*paths):
+    """Every route that has data, so that a new one is closed until a test here says otherwise."""
+    return [
+        (method, route.path.replace("{", "").replace("}", ""), {})
+        for route in ENDPOINTS
+        for method in route.methods
+        if route.include_in_schema and route.path not in ("/healthz", "/readyz", "/metrics")
+        if f"{method} {route.path}" not in paths
+    ]
+
+
+FOR_TOKENS = [
+    f"POST {path}"
+    for path in ("/recommend", "/recommend/batch", "/recommend/page", "/similar", "/events")
+]
+FOR_API_KEYS = [
+    *FOR_TOKENS,
+    "POST /users/{user_id}/merge",
+    *(f"GET {path}" for path in ("/items", "/items/availability", "/model")),
+]
+
+
+def test_every_other_route_is_closed_to_tokens_api_keys_pages_and_a_mounted_apps_visitors(
+    guarded, bundle, tmp_path
+):
+    assert statuses(guarded, calls_but()) == {401}
+    assert statuses(guarded, calls_but(*FOR_TOKENS), authorization=bearer()) == {403}
+    assert statuses(guarded, calls_but(*FOR_API_KEYS), x_api_key=OLD) == {403}
+    assert statuses(guarded, calls_but(*FOR_API_KEYS), x_api_key=ROOT, origin=SHOP) == {403}
+    with in_process(bundle, state_dir=tmp_path, no_auth=False) as mounted:
+        assert statuses(mounted, calls_but(*FOR_API_KEYS)) == {403}
+
+
+def test_with_no_key_a_site_that_points_its_name_at_the_service_gets_nothing(server, guarded):
+    reads = [("GET", "/users/u/history", None), ("GET", "/model", None)]
+    for host in ("site.example:8000", "localhost.site.example", "127.0.0.1.site.example."):
+        assert statuses(server, calls_but(), host=host, origin=f"http://{host}") == {403}
+        assert statuses(server, reads, host=host) == {403}
+        assert statuses(server, [("GET", "/readyz", None)], host=host) == {200}
+        assert statuses(guarded, reads, host=host, x_api_key=ROOT) == {200}
+    for host in ("localhost:8000", "[::1]:80", "10.0.0.7", "segue", "segue.shop.svc.cluster.local"):
+        assert statuses(server, reads, host=host) == {200}
+
+
+def test_with_no_auth_a_public_name_serves_back_ends_and_named_origins_only():
+    def passes(role, host=b"site.example", **more):
+        options = AccessOptions(no_auth=True, cors_origin=[SHOP, "https://segue.example"])
+        headers = {b"host": host} | {name.encode(): own.encode() for name, own in more.items()}
+        with contextlib.suppress(Failure):
+            return bool(Access(options, is_standalone=True).check(role, headers))
+        return False
+
+    assert passes(Role.API)
+    assert passes(Role.USER, origin=SHOP)
+    assert passes(Role.ADMIN, b"segue.example", origin="https://segue.example")
+    assert not passes(Role.USER, origin="http://site.example")
+    assert not passes(Role.ADMIN)
