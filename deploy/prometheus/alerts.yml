@@ -58,15 +58,70 @@ groups:
         annotations:
           summary: "{{ $labels.model }} has a p99 above 250 ms."
 
-      # A visitor with no history is no fault. The batch sizes add up to every ranked request.
+      # A visitor with no history is no fault.
       - alert: SegueFallbacks
         expr: |
           sum by (reason) (rate(segue_fallbacks_total{reason!="no_history"}[10m]))
-            / scalar(sum(rate(segue_batch_size_sum[10m]))) > 0.1
+            / scalar(sum(rate(segue_impressions_total[10m]))) > 0.1
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "Over 10% of answers fall back, for {{ $labels.reason }}."
+
+      # A slot needs a list every 10 s for its share to mean something.
+      - alert: SegueEmptyLists
+        expr: |
+          sum by (slot) (rate(segue_empty_lists_total[10m]))
+            / (sum by (slot) (rate(segue_impressions_total[10m])) > 0.1) > 0.05
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: Over 5% of a slot's lists are empty.
+
+      - alert: SegueShortLists
+        expr: |
+          sum by (slot) (rate(segue_short_lists_total[10m]))
+            / (sum by (slot) (rate(segue_impressions_total[10m])) > 0.1) > 0.25
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 25% of a slot's lists have fewer items than were asked for.
+
+      - alert: SegueMistakes
+        expr: |
+          sum by (slot, rule) (rate(segue_mistakes_total[10m]))
+            / on (slot) group_left () (sum by (slot) (rate(segue_impressions_total[10m])) > 0.1) > 0.5
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "A {{ $labels.rule }} does nothing in most of a slot's lists."
+
+      - alert: SegueUnknownItems
+        expr: |
+          sum(rate(segue_unknown_items_total[30m])) / sum(rate(segue_history_items_total[30m])) > 0.2
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 20% of the items in histories are unknown.
+
+      # What is normal depends on the catalog and the traffic, so it is set against the day before.
+      - alert: SegueNarrowLists
+        expr: |
+          max(segue_catalog_shown_ratio) < 0.5 * max(segue_catalog_shown_ratio offset 1d)
+            and sum(rate(segue_impressions_total[1h]))
+              > 0.8 * sum(rate(segue_impressions_total[1h] offset 1d))
+            and sum(rate(segue_impressions_total[1h])) > 0.1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: Under half as much of the catalog is shown as a day ago, to as much traffic.
+
+      - alert: SegueSlotNotInForce
+        expr: max(segue_slot_faults) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A stored slot or an experiment is not in force.
 
       - alert: SegueStaleModel
         expr: time() - min(segue_model_created_timestamp_seconds) > 3 * 86400

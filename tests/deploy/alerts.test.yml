@@ -13,7 +13,7 @@ tests:
       - {series: 'segue_request_seconds_bucket{model="a",le="0.1"}', values: 0+995x40}
       - {series: 'segue_request_seconds_bucket{model="a",le="1.0"}', values: 0+1000x40}
       - {series: 'segue_request_seconds_bucket{model="a",le="+Inf"}', values: 0+1000x40}
-      - {series: segue_batch_size_sum, values: 0+1000x40}
+      - {series: segue_impressions_total, values: 0+1000x40}
       - {series: 'segue_fallbacks_total{reason="no_history"}', values: 0+600x40}
       - {series: 'segue_fallbacks_total{reason="unknown_items"}', values: 0+90x40}
       - {series: segue_model_created_timestamp_seconds, values: -172800x40}
@@ -21,6 +21,12 @@ tests:
       - {series: 'segue_reloads_total{result="failed"}', values: 0x10 2x30}
       - {series: segue_impressions_dropped_total, values: 0x10 50x30}
       - {series: 'segue_slot_reloads_total{result="ok"}', values: 0+1x40}
+      - {series: segue_empty_lists_total, values: 0+40x40}
+      - {series: segue_short_lists_total, values: 0+200x40}
+      - {series: 'segue_mistakes_total{rule="pin"}', values: 0+400x40}
+      - {series: segue_unknown_items_total, values: 0+150x40}
+      - {series: segue_history_items_total, values: 0+1000x40}
+      - {series: segue_slot_faults, values: 0x10 1 1 0x28}
     promql_expr_test:
       - {expr: 'count_over_time(ALERTS{alertstate="firing"}[40m])', eval_time: 40m, exp_samples: []}
 
@@ -80,7 +86,7 @@ tests:
   - name: unknown items, a lost store, an old version and a broken new one
     interval: 1m
     input_series:
-      - {series: segue_batch_size_sum, values: 0+1000x30}
+      - {series: segue_impressions_total, values: 0+1000x30}
       - {series: 'segue_fallbacks_total{reason="unknown_items"}', values: 0+110x30}
       - {series: segue_store_up, values: 0x30}
       - {series: 'segue_model_created_timestamp_seconds{instance="a"}', values: -259200x30}
@@ -151,3 +157,68 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations: {summary: Over 80% of the items in answers are new to the bundle.}
+
+  - name: lists that go bad in one busy slot, and in one that is too quiet to judge
+    interval: 1m
+    input_series:
+      - {series: 'segue_impressions_total{slot="home",arm="a"}', values: 0+50x60}
+      - {series: 'segue_impressions_total{slot="home",arm="b"}', values: 0+50x60}
+      - {series: 'segue_empty_lists_total{slot="home"}', values: 0+10x60}
+      - {series: 'segue_short_lists_total{slot="home"}', values: 0+30x60}
+      - {series: 'segue_mistakes_total{slot="home",rule="pin"}', values: 0+100x60}
+      - {series: 'segue_mistakes_total{slot="home",rule="boost"}', values: 0x60}
+      - {series: 'segue_impressions_total{slot="quiet"}', values: 0+2x60}
+      - {series: 'segue_empty_lists_total{slot="quiet"}', values: 0+1x60}
+      - {series: 'segue_short_lists_total{slot="quiet"}', values: 0+1x60}
+      - {series: 'segue_mistakes_total{slot="quiet",rule="pin"}', values: 0+2x60}
+      - {series: segue_unknown_items_total, values: 0+30x60}
+      - {series: segue_history_items_total, values: 0+100x60}
+      - {series: segue_slot_faults, values: 1x60}
+    alert_rule_test:
+      - {alertname: SegueEmptyLists, eval_time: 8m}
+      - {alertname: SegueShortLists, eval_time: 25m}
+      - alertname: SegueEmptyLists
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical, slot: home}
+            exp_annotations:
+              summary: Over 5% of a slot's lists are empty.
+      - alertname: SegueShortLists
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, slot: home}
+            exp_annotations:
+              summary: Over 25% of a slot's lists have fewer items than were asked for.
+      - alertname: SegueMistakes
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, slot: home, rule: pin}
+            exp_annotations:
+              summary: A pin does nothing in most of a slot's lists.
+      - alertname: SegueUnknownItems
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Over 20% of the items in histories are unknown.
+      - alertname: SegueSlotNotInForce
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: A stored slot or an experiment is not in force.
+
+  - name: lists that narrow for three hours, and then only because the traffic has fallen
+    interval: 5m
+    input_series:
+      - {series: segue_catalog_shown_ratio, values: 0.6x312 0.2x72}
+      - {series: segue_impressions_total, values: 0+1000x348 348100+100x36}
+    alert_rule_test:
+      - {alertname: SegueNarrowLists, eval_time: 26h30m}
+      - {alertname: SegueNarrowLists, eval_time: 31h}
+      - alertname: SegueNarrowLists
+        eval_time: 28h
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Under half as much of the catalog is shown as a day ago, to as much traffic.

@@ -158,7 +158,9 @@ class Service:
     async def share_activity(self, at_once: bool = False) -> None:
         """Exchange counts with the other workers, if that is due."""
         self.tally.flush()
-        if self.following.follower.store_is_up and (at_once or self.activity.is_due):
+        if not self.following.follower.store_is_up:
+            self.tally.take()  # Dropped, as they would grow for as long as the store is down.
+        elif at_once or self.activity.is_due:
             live, lag = self.versions.live, self.following.follower.lag_seconds
             named = self.versions.in_force.versions
             with suppress(StoreError):  # The follower reports a store that is down.
@@ -235,6 +237,8 @@ class Service:
     async def _report(self) -> None:
         self.metrics.store_up.set(self.following.follower.store_is_up)
         self.metrics.store_bytes.set(self._housekeeping.store_bytes)
+        edited_texts = self.versions.live.recommender.registry.edited_texts
+        self.metrics.items_awaiting_vectors.set(edited_texts.waiting)
         followings = self._followings.of.values()
         self.metrics.feed_lag.set(max(own.follower.lag_seconds for own in followings))
 

@@ -117,6 +117,9 @@ class Metrics(Collector):
         self.catalog_shown = self._gauge(
             "segue_catalog_shown_ratio", "The share of items shown in the last hour.", "livemax"
         )
+        self.items_awaiting_vectors = self._gauge(
+            "segue_items_awaiting_vectors", "New or retitled items yet to be embedded.", "livemax"
+        )
         self.slot_faults = self._gauge(
             "segue_slot_faults", "Stored slots and experiments that are not in force.", "livemax"
         )
