@@ -64,8 +64,8 @@ SlotName = Annotated[
 ]
 
 
-def check_slot_flags(slots: Path | None, slot: str | None) -> None:
-    if slot is not None and slots is None:
+def check_slot_flags(slots: Path | None, slot: str | None, reads_store: bool = False) -> None:
+    if slot is not None and slots is None and not reads_store:
         raise InputError("--slot needs --slots FILE.toml, the file that defines it.")
     if slots is not None and slot is None:
         raise InputError("--slots needs --slot NAME, to say which of its slots applies.")

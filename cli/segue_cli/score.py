@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -21,7 +21,7 @@ from segue_cli.store import StoreFlags, skip_erased, with_store_flags
 if TYPE_CHECKING:
     from segue.data.event_log import EventLog
     from segue.ranking.recommender import Recommender
-    from segue.ranking.slots import Slot
+    from segue.ranking.slots import Slot, Slots
     from segue_service.batch.job import Counts
 
 commands = typer.Typer()
@@ -88,7 +88,7 @@ def score(
     began = time.monotonic()
     if ray_address and engine != "ray":
         raise InputError("--ray-address needs --engine ray.")
-    flags.check_slot_flags(slots, slot)
+    flags.check_slot_flags(slots, slot, reads_store=True)
     moment = None if at is None or at.lower() == "none" else flags.read_moment(at)
     # However old the log, the lists are for use now: a sale that is over must not apply.
     sales_moment = time.time() if moment is None else moment
@@ -102,7 +102,7 @@ def score(
     from segue.readers.events import read_log
     from segue.readers.s3 import staged_output
     from segue_service.batch.actors import rank_on_ray
-    from segue_service.batch.job import Engine, score_users
+    from segue_service.batch.job import Engine, Pass, score_users
     from segue_service.batch.output import open_output
     from segue_service.batch.task import Changes, Task
     from segue_service.batch.threads import rank_on_threads
@@ -115,13 +115,18 @@ def score(
                 raise InputError(f"--out {out} is {name} itself. Give another file.")
         # With Ray only the actors need the device, and this machine may have none.
         here = (device, runtime) if engine == "local" else ("cpu", "onnx")
-        recommender = Recommender.load(bundle, device=here[0], runtime=here[1], threads=1)
-        catalog, manifest, client = recommender.catalog, recommender.manifest, store.client(bundle)
+        load = partial(Recommender.load, bundle, device=here[0], runtime=here[1], threads=1)
+        recommender, client = load(), store.client(bundle)
+        catalog, manifest = recommender.catalog, recommender.manifest
         unavailable, edits = client.unavailable_items(), client.item_edits()
-        if edits:  # The flags and the slots may name a column that only edits have.
-            recommender.live.edit(ItemEdits(edits.kinds))
-        if slots is not None:
-            recommender.set_slots(Slots.load(slots))
+        chosen = _only(slot, client.slots(slots)) if slot is not None else Slots()
+        arms = [own for own in chosen if own.arm] or [chosen.find(slot)]
+        others = sorted(chosen.versions - {manifest.version})
+        recommenders = [recommender, *(load(version=name) for name in others)]
+        for own in recommenders:
+            if edits:  # The flags and the slots may name a column that only edits have.
+                own.live.edit(ItemEdits(edits.kinds))
+        recommender.set_slots(chosen)
         with flags.naming_flags():
             more = {"exclude_seen": exclude_seen, "only_seen": only_seen, "diversity": diversity}
             request = flags.build_request(
@@ -137,8 +142,8 @@ def score(
                 at=sales_moment,
                 **more,
             )
-            arms = _arms(recommender, slot)
-            item_columns = _item_columns(recommender, request, arms)
+            arms_of = {own: _arms_of(own, arms, own is recommender) for own in recommenders}
+            item_columns = {own: _item_columns(own, request, arms_of[own]) for own in recommenders}
 
         events = read_log(log, reading.over(ReadOptions.model_validate(manifest.reading)))
         print_short_report(events, None)
@@ -148,26 +153,27 @@ def score(
         if carts is not None:
             in_carts = skip_erased(_read_carts(carts, reading.encoding), store, bundle)
         events = skip_erased(events, store, bundle)
-        changes = Changes(unavailable, edits, uncounted_events(events, manifest, moment))
-        changes.apply(recommender)
-        users = Users(events.without_guests(), in_carts, catalog, arms, client, moment)
-
-        planner = recommender.resolver.planner
-        for mistake in dict.fromkeys(m for arm in arms for m in planner.mistakes_of(request, arm)):
-            warn(str(mistake))
-        asked = request, np.nan if moment is None else moment, arms
-        task = Task(bundle.resolve(), manifest.version, *asked, changes, device, runtime)
-        run: Engine = (
-            partial(rank_on_threads, task, recommender, workers=workers or usable_cores())
-            if engine == "local"
-            else partial(rank_on_ray, task, workers=workers, address=ray_address)
-        )
+        passes, known_users = [], events.without_guests()
+        for own, arms in arms_of.items():
+            changes = Changes(unavailable, edits, uncounted_events(events, own.manifest, moment))
+            changes.apply(own)
+            planner = own.resolver.planner
+            for mistake in dict.fromkeys(m for a in arms for m in planner.mistakes_of(request, a)):
+                warn(str(mistake))
+            asked = request, np.nan if moment is None else moment, arms
+            task = Task(bundle.resolve(), own.manifest.version, *asked, changes, device, runtime)
+            run: Engine = (
+                partial(rank_on_threads, task, own, workers=workers or usable_cores())
+                if engine == "local"
+                else partial(rank_on_ray, task, workers=workers, address=ray_address)
+            )
+            every_item = np.arange(len(own.catalog.ids))
+            items = pl.DataFrame([own.catalog.values(n, every_item) for n in item_columns[own]])
+            users = Users(known_users, in_carts, own.catalog, arms, client, moment)
+            passes.append(Pass(users, run, items))
         with showing_stages() as stages:
             progress = partial(stages.progress, "Scoring")
-            counts, by_model = score_users(users, run, output, batch_size, progress)
-        every_item = np.arange(len(catalog.ids))
-        items = pl.DataFrame([catalog.values(name, every_item) for name in item_columns])
-        output.publish(users.columns(), items)
+            counts, by_model = score_users(passes, output, batch_size, progress)
 
     seconds = time.monotonic() - began
     _warn_of(counts)
@@ -176,21 +182,35 @@ def score(
     ]
     if as_json:
         summary = {"out": out, **asdict(counts), "unavailable_items": len(unavailable)}
-        summary |= {"version": task.version, **models[0]._asdict(), "at": moment, "slot": slot}
+        summary |= {"version": manifest.version, **models[0]._asdict(), "at": moment, "slot": slot}
         summary["users_by_model"] = {str(key): count for key, count in by_model.most_common()}
         print_json(summary | {"engine": engine, "device": device, "seconds": seconds})
     else:
         stdout.print(
             f"Wrote {counts.rows:,} rows for {counts.users:,} users to {out} in {seconds:.1f} s, "
-            f"with {' and '.join(map(str, models))} of version {task.version}.\n"
+            f"with {' and '.join(map(str, models))} of version "
+            f"{' and '.join([manifest.version, *others])}.\n"
             f"Users with no known item, who got `popular`: {counts.popular_users:,}"
         )
 
 
-def _arms(recommender: "Recommender", name: str | None) -> list["Slot"]:
-    """The slot with this name or, if it has an experiment, each of its arms."""
-    slot = recommender.slots.find(name)
-    return [arm for arm in recommender.slots if arm.name == name and arm.arm] or [slot]
+def _only(name: str, slots: "Slots") -> "Slots":
+    if not slots.definitions:
+        raise InputError(
+            "--slot needs --slots FILE.toml, or else the store in which the service has that slot."
+        )
+    with flags.naming_flags():
+        slots.find(name)
+    return type(slots)([slots.definitions[name]])
+
+
+def _arms_of(recommender: "Recommender", arms: Sequence["Slot"], is_live: bool) -> list["Slot"]:
+    """The arms as one version sees them: another version's is as an external one."""
+    own = {recommender.manifest.version, *([None] if is_live else [])}
+    return [
+        arm if arm.version in own else replace(arm, external=True, defaults={}, filters=())
+        for arm in arms
+    ]
 
 
 def _item_columns(

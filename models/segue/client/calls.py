@@ -313,6 +313,34 @@ def drop_edits(item_ids: Iterable[Id]) -> Call[int]:
     return Call("DELETE", path, itemgetter("dropped"), repeatable=False)
 
 
+def slots() -> Call[list[dict[str, Any]]]:
+    return Call("GET", "slots", itemgetter("slots"))
+
+
+def get_slot(name: str) -> Call[dict[str, Any]]:
+    return Call("GET", _slot_path(name), dict)
+
+
+def put_slot(name: str, slot: Mapping[str, Any], overwrite: bool) -> Call[dict[str, Any]]:
+    # With no revision it may only create the slot, so that nobody's work is replaced unawares.
+    seen = None if overwrite else slot.get("revision", 0)
+    return Call("PUT", _slot_path(name), dict, {**slot, "revision": seen}, repeatable=not overwrite)
+
+
+def delete_slot(name: str, revision: int | None) -> Call[dict[str, Any]]:
+    query = "" if revision is None else f"?{httpx.QueryParams(revision=revision)}"
+    return Call("DELETE", _slot_path(name) + query, dict, repeatable=False)
+
+
+def slot_revisions(name: str) -> Call[list[dict[str, Any]]]:
+    return Call("GET", f"{_slot_path(name)}/revisions", itemgetter("revisions"))
+
+
+def restore_slot(name: str, to: int, revision: int | None) -> Call[dict[str, Any]]:
+    body = {"to": to, "revision": revision}
+    return Call("POST", f"{_slot_path(name)}/restore", dict, body, repeatable=False)
+
+
 def search(text: str, limit: int) -> Call[list[dict[str, Any]]]:
     return Call("GET", f"items?{httpx.QueryParams(q=text, limit=limit)}", itemgetter("items"))
 
@@ -322,8 +350,16 @@ def model() -> Call[dict[str, Any]]:
 
 
 def _user_path(user_id: Id, route: str) -> str:
-    # Dots too, or the IDs "." and ".." would be read as steps in the path.
-    return f"users/{quote(str(user_id), safe='').replace('.', '%2E')}/{route}"
+    return f"users/{_segment(user_id)}/{route}"
+
+
+def _slot_path(name: str) -> str:
+    return f"slots/{_segment(name)}"
+
+
+def _segment(name: Id) -> str:
+    # Dots too, or the names "." and ".." would be read as steps in the path.
+    return quote(str(name), safe="").replace(".", "%2E")
 
 
 def _id_query(item_ids: Iterable[Id]) -> httpx.QueryParams:

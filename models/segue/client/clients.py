@@ -111,6 +111,32 @@ class Client:
         """Undo `put_items` for up to 100 items, and say how many of them Segue knew."""
         return self._send(calls.drop_edits(item_ids))
 
+    def slots(self) -> list[dict[str, Any]]:
+        """Every slot, each with its `name`, `source`, `revision`, `slot` and `mistakes`."""
+        return self._send(calls.slots())
+
+    def get_slot(self, name: str) -> dict[str, Any]:
+        """A slot with its `revision`, to change and give to `put_slot`."""
+        return self._send(calls.get_slot(name))
+
+    def put_slot(
+        self, name: str, slot: Mapping[str, Any], *, overwrite: bool = False
+    ) -> dict[str, Any]:
+        """Store a new slot, or one from `get_slot`. It fails if anyone has saved in between."""
+        return self._send(calls.put_slot(name, slot, overwrite))
+
+    def delete_slot(self, name: str, *, revision: int | None = None) -> dict[str, Any]:
+        """Delete a stored slot, which puts the file's back in force."""
+        return self._send(calls.delete_slot(name, revision))
+
+    def slot_revisions(self, name: str) -> list[dict[str, Any]]:
+        """Newest first."""
+        return self._send(calls.slot_revisions(name))
+
+    def restore_slot(self, name: str, to: int, *, revision: int | None = None) -> dict[str, Any]:
+        """Store the earlier revision `to` as the newest."""
+        return self._send(calls.restore_slot(name, to, revision))
+
     def search(self, text: str, limit: int = 20) -> list[dict[str, Any]]:
         """The items whose title has these words."""
         return self._send(calls.search(text, limit))
@@ -226,6 +252,34 @@ class AsyncClient:
     async def drop_edits(self, item_ids: Iterable[Id]) -> int:
         """Undo `put_items` for up to 100 items, and say how many of them Segue knew."""
         return await self._send(calls.drop_edits(item_ids))
+
+    async def slots(self) -> list[dict[str, Any]]:
+        """Every slot, each with its `name`, `source`, `revision`, `slot` and `mistakes`."""
+        return await self._send(calls.slots())
+
+    async def get_slot(self, name: str) -> dict[str, Any]:
+        """A slot with its `revision`, to change and give to `put_slot`."""
+        return await self._send(calls.get_slot(name))
+
+    async def put_slot(
+        self, name: str, slot: Mapping[str, Any], *, overwrite: bool = False
+    ) -> dict[str, Any]:
+        """Store a new slot, or one from `get_slot`. It fails if anyone has saved in between."""
+        return await self._send(calls.put_slot(name, slot, overwrite))
+
+    async def delete_slot(self, name: str, *, revision: int | None = None) -> dict[str, Any]:
+        """Delete a stored slot, which puts the file's back in force."""
+        return await self._send(calls.delete_slot(name, revision))
+
+    async def slot_revisions(self, name: str) -> list[dict[str, Any]]:
+        """Newest first."""
+        return await self._send(calls.slot_revisions(name))
+
+    async def restore_slot(
+        self, name: str, to: int, *, revision: int | None = None
+    ) -> dict[str, Any]:
+        """Store the earlier revision `to` as the newest."""
+        return await self._send(calls.restore_slot(name, to, revision))
 
     async def search(self, text: str, limit: int = 20) -> list[dict[str, Any]]:
         """The items whose title has these words."""

@@ -55,6 +55,7 @@ class Changes(NamedTuple):
         """New items get the same indices in every recommender of the version."""
         if self.edits:
             recommender.live.edit(self.edits)
+            recommender.registry.edited_texts.embed_all()
         if self.events is not None:
             recommender.live.fold(self.events)
         recommender.set_unavailable(self.unavailable)

@@ -87,10 +87,9 @@ class SlotChecks:
         An experiment waits until all its versions can answer, so that no arm is credited with
         another version's lists, or starts later than the rest.
         """
-        faults: dict[str, str] = {}
-        slots = Slots(own for name, own in file.definitions.items() if name not in stored)
-        for name in stored:
-            for choice in filter(None, (stored[name], file.definitions.get(name))):
+        faults, slots = dict[str, str](), Slots()
+        for name in (*(name for name in file.definitions if name not in stored), *stored):
+            for choice in filter(None, (stored.get(name), file.definitions.get(name))):
                 try:
                     self.require(choice)
                     slots = Slots([*slots.definitions.values(), choice])

@@ -6,6 +6,7 @@ process of the lowest priority, and leaves what it prints in the store, for all 
 
 import asyncio
 import os
+import shutil
 import sys
 import tempfile
 import time
@@ -134,6 +135,8 @@ async def _results(folder: Path) -> State:
         found = results.results(folder, results.Question())
     except SegueError as error:
         return {"error": str(error)}
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)  # The worker may have been killed meanwhile.
     return {"experiments": found["experiments"], "simulated": found["simulated"], "error": None}
 
 

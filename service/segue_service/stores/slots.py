@@ -78,17 +78,18 @@ class StoredSlots:
     ) -> None:
         """Store a new revision, or a deletion. To repeat a write changes nothing.
 
-        `replaces` is the revision that the editor has seen. `check` runs once this worker has all
-        the other slots as they will stand beside this one.
+        `replaces` is the revision that the editor has seen, or 0 if they saw no stored slot.
+        `check` runs once this worker has all the other slots as they will stand beside this one.
         """
         if len(_encoded(slot)) > MAX_SLOT_BYTES:
             raise RequestError(f"slots.{name}: is over {MAX_SLOT_BYTES:,} bytes.")
         while True:
             await self.reread()
             before, latest = self._applied, self.latest
-            if _encoded(slot) == _encoded(latest[name]["slot"] if name in latest else None):
+            stored, number = latest[name]["slot"] if name in latest else None, _number(latest, name)
+            if _encoded(slot) == _encoded(stored):
                 return
-            if replaces not in (None, number := _number(latest, name)):
+            if replaces not in (None, number, 0 if stored is None else number):
                 raise Failure(
                     409,
                     f"The slot {name!r} is at revision {number}, and this change was made to "

@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 import pytest
 
+from segue.client import Client, ServiceError
 from segue_service.stores import slots as stored
 from servers import eventually, in_process, running_redis
 
@@ -225,3 +226,18 @@ def test_while_the_store_is_down_slots_stand_and_a_new_worker_says_that_it_lacks
             assert "slots" in late.http.post("/recommend", json={"slot": "home"}).json()["degraded"]
             redis.start()
             eventually(lambda: len(listed(late.http, "sale")) == 2)
+
+
+def test_the_client_replaces_no_slot_that_it_has_not_read(server, name):
+    with Client(server.url, timeout=60) as client:
+        client.put_slot(name, {"k": 1})
+        with pytest.raises(ServiceError, match="is at revision 1"):
+            client.put_slot(name, {"k": 2})
+        client.put_slot(name, client.get_slot(name) | {"k": 2})
+        client.put_slot(name, {"k": 3}, overwrite=True)
+        client.restore_slot(name, 2, revision=3)
+        assert len(client.recommend(slot=name).items) == 2
+        client.delete_slot(name, revision=4)
+        assert client.put_slot(name, {"k": 6}) in client.slots()
+        client.delete_slot(name)
+        assert [own["revision"] for own in client.slot_revisions(name)] == [7, 6, 5, 4, 3, 2, 1]

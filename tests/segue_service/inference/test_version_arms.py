@@ -6,12 +6,14 @@ import uuid
 
 import polars as pl
 import pytest
+from typer.testing import CliRunner
 
 from segue import Recommender
 from segue.bundle.lineage import IN_EXPERIMENTS
 from segue.bundle.opening import MANIFEST, Bundle, sha256
 from segue.bundle.publishing import publishing
 from segue.errors import InputError
+from segue_cli import app as cli
 from segue_service import create_app
 from segue_service.inference import reload
 from segue_service.stores.client import StoreClient
@@ -164,3 +166,22 @@ def test_arms_that_name_a_missing_version_or_too_many_are_refused(own_bundle, tm
     with in_process(own_bundle, state_dir=tmp_path) as app:
         reply = app.http.put("/slots/home", json={"experiment": {"name": "x", "arms": arms}})
     assert "may name 2 versions" in reply.json()["error"]["message"]
+
+
+def test_score_gives_each_user_the_services_list_from_a_stored_slot(
+    own_bundle, tonight, tmp_path, items
+):
+    (log := tmp_path / "log.csv").write_text(
+        f"user_id,item_id\n{OLD_USER},{items[0]}\n{NEW_USER},{items[0]}"
+    )
+    slot = {"k": 3, "model": "popular", **experiment(tonight, include=["is_tonights"])}
+    with in_process(own_bundle, state_dir=tmp_path) as app:
+        app.http.put("/slots/home", json=slot)
+        served = [ids(ask(app, user, history=items[:1])) for user in (OLD_USER, NEW_USER)]
+    out = tmp_path / "out.parquet"
+    flags = ["--slot", "home", "--state-dir", tmp_path, "--out", out, "--json"]
+    run = CliRunner().invoke(cli, list(map(str, ["score", own_bundle, log, *flags])))
+    assert run.exit_code == 0, run.output
+    assert json.loads(run.stdout)["external_users"] == 0
+    rows = pl.read_parquet(out).group_by("arm", "is_tonights", maintain_order=True).agg("item_id")
+    assert rows.rows() == [("old", None, served[0]), ("new", True, served[1])]
