@@ -18,7 +18,9 @@ SEGUE = "from segue.readers.events import read_log as read"
 POLARS = """
 import polars
 def read(path):
-    polars.read_csv(path, try_parse_dates=True).sort("user_id", "timestamp", maintain_order=True)
+    is_json = path.endswith(".jsonl")
+    log = polars.read_ndjson(path) if is_json else polars.read_csv(path, try_parse_dates=True)
+    log.sort("user_id", "timestamp", maintain_order=True)
 """
 MEASURE = """
 import sys, time
@@ -45,7 +47,7 @@ def write_log(path: Path, events: int, times: str, kind: str) -> None:
     if kind == "orders":
         user = pl.when(pl.Series(order % 4 > 0)).then("user_id")
         log = log.with_columns(user, order_id=order, quantity=random.integers(1, 5, events))
-    log.write_csv(path)
+    (log.write_ndjson if path.suffix == ".jsonl" else log.write_csv)(path)
 
 
 def measure(reader, checkout, path):
@@ -58,14 +60,20 @@ def main():
     parser.add_argument("--events", type=int, default=10_000_000)
     parser.add_argument("--times", choices=["unix", "iso"], default="unix")
     parser.add_argument("--log", choices=["events", "orders"], default="events")
+    parser.add_argument("--format", choices=["csv", "jsonl"], default="csv")
+    parser.add_argument("--file", type=Path, help="a log to read instead, with --against")
     parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="another release's source")
     parser.add_argument("--rounds", type=int, default=2, help="of which the best counts")
     options = parser.parse_args()
+    if options.file and not options.against:
+        parser.error("--file needs --against")
     base = {"the other release": (SEGUE, options.against)}
     readers = {"Segue": (SEGUE, None)} | (base if options.against else {"polars": (POLARS, None)})
     with tempfile.TemporaryDirectory() as folder:
-        write_log(path := Path(folder, "events.csv"), options.events, options.times, options.log)
-        title = f"{options.events:,} {options.log}, {path.stat().st_size / 1e6:.0f} MB"
+        path = options.file or Path(folder, f"{options.events:,} {options.log}.{options.format}")
+        if not options.file:
+            write_log(path, options.events, options.times, options.log)
+        title = f"{path.name}, {path.stat().st_size / 1e6:.0f} MB"
         runs = [[measure(*own, path) for own in readers.values()] for _ in range(options.rounds)]
     ours, theirs = np.min(runs, axis=0)
     print_header(title, "seconds", "of CPU time", "GB")

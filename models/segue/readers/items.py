@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import polars as pl
+import polars.selectors as cs
 
 from segue.data.event_log import EventLog, ItemTable
 from segue.errors import InputError
@@ -48,12 +49,12 @@ def read_items(
     `has_titles` says that the items go into a catalog which has its titles already.
     """
     table = read_item_file(source, options)
-    warnings = [message for part in table.parts for message in part.warnings]
-    columns = ColumnChooser(table)
-    column = _id_column(columns, options, log)
+    column, warnings = _id_column(ColumnChooser(table, options), log), table.warnings
     title = options.title_column and table.named(options.title_column, "--title-column")
-    table = _with_product_text(columns.table, column, title)
-    ids = read_ids(table, column, warnings)
+    if not title and ranked("title", table.columns)[:1] == [column] and not rank("title", column):
+        title = column  # Titles that serve as IDs are titles still.
+    _give_variants_text(table, column, title)
+    ids = read_ids(table, column)
 
     drops = Drops(table)
     drops.drop_broken("malformed ID", ids.malformed, column)
@@ -83,10 +84,10 @@ def read_items(
     return replace(items, warnings=tuple(warnings), id_column=column)
 
 
-def _id_column(columns: ColumnChooser, options: ReadOptions, log: EventLog | None) -> str:
+def _id_column(columns: ColumnChooser, log: EventLog | None) -> str:
     """The column whose values are the log's items. Where several are, or none, names decide."""
-    table = columns.table
-    columns.by_flag("item id", ID_FLAG, options.items_id_column)
+    table, options = columns.table, columns.options
+    columns.by_flag("item id", options.items_id_column)
     in_log = options.item_column or options.found_item_column or ""
     in_log = (log and log.report.columns["item"]) or in_log
     same = [name for name in columns.free if key(name) == key(in_log) and table.has_header]
@@ -111,32 +112,24 @@ def _id_column(columns: ColumnChooser, options: ReadOptions, log: EventLog | Non
         is_likely = (leads or not is_vague or name in joining) and not _is_saved_index(table, name)
         return Evidence.NONE if is_likely or joining == [name] else Evidence.AGAINST
 
-    if column := columns.choose("item id", ID_FLAG, judge, joining or None, same):
+    if column := columns.choose("item id", judge, joining or None, same):
         return column
-    raise columns.missing("item id", ID_FLAG)
+    raise columns.missing("item id")
 
 
-def _with_product_text(table: RawTable, id_column: str, title: str | None) -> RawTable:
-    """Give variants the text of their product, which shops write on only one of its rows."""
+def _give_variants_text(table: RawTable, id_column: str, title: str | None) -> None:
+    """Shops write a product's text on only one of its rows."""
     groups = [name for name in ranked("product", table.columns) if name != id_column]
-    texts = [
-        name
-        for name in table.columns
-        if name not in (id_column, *groups)
-        and (name == title or key(name) == "type" or has_role(name, *TEXT_ROLES))
-    ]
-    frame = table.frame
+    others = [name for name in table.columns if name not in (id_column, *groups)]
+    texts = [n for n in others if n == title or key(n) == "type" or has_role(n, *TEXT_ROLES)]
     for group in groups:
         product = table.text(group)
         if key(group).startswith("parent"):  # The product has a row of its own, with no parent.
-            product = product.fill_null(table.text(id_column))
+            product = product.replace("0", None).fill_null(table.text(id_column))
         product = product.str.normalize("NFKC").str.to_lowercase()
-        first = (pl.col(name).drop_nulls().first().over(product) for name in texts)
-        frame = frame.with_columns(
-            pl.col(name).fill_null(pl.when(product.is_not_null()).then(text))
-            for name, text in zip(texts, first, strict=True)
-        )
-    return replace(table, frame=frame)
+        own = cs.by_name(texts)
+        first = pl.when(product.is_not_null()).then(own.drop_nulls().first().over(product))
+        table.frame = table.frame.with_columns(own.fill_null(first))
 
 
 def _is_saved_index(table: RawTable, name: str) -> bool:

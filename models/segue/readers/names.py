@@ -26,6 +26,10 @@ _EVENT = "(event|action|interaction|behaviou?r|activity|engagement)"
 _WHEN = "(timestamp|tstamp|datetime|date|time|ts|dt|datum)"
 _UNIT = "(utc|gmt|local|iso|unix|epoch|s|sec|secs|seconds|ms|millis|us|usec|micros|ns)?"
 _DONE = "(occurred|ordered|purchased|viewed|clicked|rated|played|watched|seen|read|placed)"
+_ANOTHER_TIME = (
+    "birth|dob|sign|regist|join|releas|publi|expir|deliver|ship|cancel|first|last|upd|modif|fulfil"
+    "|export|sync|^etl|load|ingest|insert|refund|return"
+)
 _PRICE = "(price|cost|amount|preis|prix|precio|prezzo|preco|prijs|pris|cena|цена)"
 
 # For each role, patterns from the surest name to the least sure. A row number goes by "id", "index"
@@ -39,15 +43,15 @@ NAMES = {
         f"({_USER}|profile)(user)?(name|login)|login",
     ),
     "visitor": (
-        f"(full)?visitor{_ID}?|(userpseudo|anonymous|anon|cookie|distinct|guest|domainuser){_ID}",
+        f"(id|full)?visitor{_ID}?|(userpseudo|anonymous|anon|cookie|distinct|guest|domainuser){_ID}",
     ),
     "session": (
-        f"(user|ga|browser|domain)?session(id|uuid|token)?|visit{_ID}|sid",
+        f"(user|ga|browser|domain)?session(id|uuid|token)?|visit{_ID}|idvisit|sid",
         f"session{_ID}",
     ),
     "device": (f"device{_ID}",),
     "order": (
-        ".*order(id|uuid|guid)",
+        "(?!.*(last|first)).*order(id|uuid|guid)",
         f"{_ORDER}(id|uuid|guid)|id{_ORDER}",
         f"{_ORDER}({_ID}|name|reference)|bestellnummer|rechnungsnummer",
         "order|invoice|receipt|basket",
@@ -63,7 +67,7 @@ NAMES = {
         f"(content|business|venue|app|post|offer|artist|album|material|part){_ID}|aid|pid"
         "|(catalog)?objectids?|tmdb(id)?"
         f"|({_ITEM}|variant)?(isbn(10|13)?|ean(13)?|upc|gtin|barcode|handle|slug)"
-        f"|(?!order|line|cart|basket|.*(line|order)item).+({_ITEM}id|sku)",
+        f"|(?!order|line|cart|basket|.*(last|(line|order)item)).+({_ITEM}1?id|sku)",
         _ITEM,
         # A list or a count. An item's ID or address, or that of an order's line or a diary's entry.
         f"{_ITEM}s|{_LINE}{_ID}|(letterboxd|.*{_ITEM})ur[il]",
@@ -72,7 +76,7 @@ NAMES = {
     ),
     "time": (
         f"{_DONE}(at|on|{_WHEN}){_UNIT}|{_WHEN}{_DONE}|watchdate",
-        f"(unix|epoch|utc|local)?{_ACT}?{_WHEN}{_UNIT}|(unix|epoch){_UNIT}|tdat|when"
+        f"(unix|epoch|utc|local)?{_ACT}?{_WHEN}{_UNIT}|(unix|epoch){_UNIT}|uts|tdat|when"
         f"|{_WHEN}of{_ACT}|order(purchase|placed){_WHEN}|zeit|zeitstempel|uhrzeit|fecha|heure",
         f"{_ACT}?(created|creation|create)(at|on|{_WHEN})?{_UNIT}|date(created|add(ed)?){_UNIT}|day"
         f"|(original|client|device|dvcecreated){_ACT}?{_WHEN}|start{_WHEN}",
@@ -91,12 +95,16 @@ NAMES = {
     "quantity": (
         f"({_ITEM}|order)?(quantity|qty)(ordered|sold)?|units(sold)?|menge|cantidad|quantite",
     ),
-    "status": (f"({_LINE}|order|financial|payment|transaction|fulfill?ment|post)?stat(us|e)",),
+    "status": (
+        f"(display|current)?({_LINE}|{_ORDER}|financial|payment|fulfill?ment|post)?"
+        "(status|state|result|outcome)(name|label|code|text)?",
+    ),
     "undone": (
         f"(is|was|date|order|{_LINE})?(cancell?ed|refunded|returned|voided|failed)(at|on|date)?"
         "|(cancel(l?ation)?|refund|return)(date|reason)",
     ),
-    "clicked": ("(is|was|has)?click(ed)?|label",),
+    "clicked": ("(is|was|has)?(click(ed)?|clk)|label",),
+    "disliked": ("(is|was|has)?(hated?|disliked?|notinterested)",),
     "shown": ("isimpression",),
     "title": (
         f"({_ITEM}s?|{_LINE}|display)?title|({_ITEM}s?|{_LINE})name|titel|titre|titulo|bezeichnung",
@@ -120,6 +128,11 @@ NAMES = {
 }
 # In an item file, a plain "id" is the item's.
 NAMES["item id"] = (NAMES["item"][0], f"{_ID}|{NAMES['item'][1]}", *NAMES["item"][2:])
+
+# The objects whose fields can't have a role: a customer's status is not an order's.
+_PERSON = f"({_USER}|person|billing)(properties|details|address)?|traits"
+_NOT_INSIDE = dict.fromkeys(("order", "status", "undone", "type", "title"), _PERSON)
+_NOT_INSIDE["user"] = "(order)?lines?(items?)?"
 
 VAGUE_FROM = {"item": 3, "item id": 3, "order": 4, "type": 2, "rating": 0}
 """From this rank on, a name counts only if the column's values bear it out."""
@@ -156,7 +169,10 @@ def rank(role: str, name: str) -> int:
 
     A nested field counts by its path ("user.id") or by its last steps.
     """
-    spellings = {key(name), key("".join(name.split(".")[-2:])), last_step(name)}
+    *parents, field = name.split(".")[-2:]
+    if parents and role in _NOT_INSIDE and re.fullmatch(_NOT_INSIDE[role], key(parents[0])):
+        return UNNAMED
+    spellings = {key(name), key("".join([*parents, field])), key(field)}
     for tier, pattern in enumerate(NAMES[role]):
         if any(re.fullmatch(pattern, spelling) for spelling in spellings):
             return tier
@@ -193,22 +209,11 @@ def is_code(name: str) -> bool:
 def is_date_name(name: str) -> bool:
     """Whether a name promises dates, so that a number or a short date under it is one."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name).casefold()
-    return bool(
-        re.search(r"\b(date|datum|timestamp|published|released|expires)\b| (at|ts)$", words)
-    )
+    dated = r"\b(date|datum|timestamp|published|released|expires)\b|( at| ts|created|updated)$"
+    return bool(re.search(dated, words))
 
 
-def hints_at_time(name: str) -> bool:
-    """Whether a name that the table lacks may still be an event's time."""
-    timely = r"(?i:date|time|stamp|[\W_](at|on|ts)$)|[a-z](At|On)$"
-    return bool(re.search(timely, name)) and not is_another_time(name)
-
-
-def is_another_time(name: str) -> bool:
-    """Whether a name is that of a time other than the event's, such as a delivery's."""
-    others = "birth|dob|sign|regist|join|releas|publi|expir|deliver|ship|cancel|first|last|upd"
-    return bool(
-        re.search(
-            f"{others}|modif|fulfil|export|sync|^etl|load|ingest|insert|refund|return", key(name)
-        )
-    )
+def may_be_time(name: str, holds_times: bool = False) -> bool:
+    """Whether a column may be an event's time, and not another's, such as a delivery's."""
+    timely = holds_times or re.search(r"(?i:date|time|stamp|[\W_](at|on|ts)$)|[a-z](At|On)$", name)
+    return has_role(name, "time") or bool(timely and not re.search(_ANOTHER_TIME, key(name)))

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from itertools import combinations
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
@@ -17,7 +17,13 @@ if TYPE_CHECKING:
 
 TYPE_OPTIONS = (*OPTIONS, *KIND_OPTIONS)
 """The options that name event types."""
+FLAGGED_ROLES = ("user", "item", "time", "type", "rating")
+"""The roles of a log's columns that a flag can give."""
 _CONDITION = re.compile(r"([^=]+?)(!)?==?(.*)", re.DOTALL)
+
+
+def _flag(description: str, default: object = None) -> Any:
+    return Field(default=default, description=description)
 
 
 class ReadOptions(BaseModel):
@@ -25,89 +31,62 @@ class ReadOptions(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    user_column: str | None = Field(default=None, description="The log's column of user IDs.")
-    item_column: str | None = Field(default=None, description="The log's column of item IDs.")
-    time_column: str | None = Field(
-        default=None, description="The log's column of times, or 'none' to use row order."
+    user_column: str | None = _flag("The log's column of user IDs.")
+    item_column: str | None = _flag("The log's column of item IDs.")
+    time_column: str | None = _flag("The log's column of times, or 'none' to use row order.")
+    type_column: str | None = _flag(
+        "The log's column of event types, or 'none' to leave it unread."
     )
-    type_column: str | None = Field(
-        default=None, description="The log's column of event types, or 'none' to leave it unread."
+    rating_column: str | None = _flag("The log's column of ratings, or 'none' to leave it unread.")
+    context_columns: Annotated[tuple[str, ...], Field(max_length=MOST_CONTEXT_COLUMNS)] = _flag(
+        "The log's columns that say where an event happened, such as country,device.", ()
     )
-    rating_column: str | None = Field(
-        default=None, description="The log's column of ratings, or 'none' to leave it unread."
-    )
-    context_columns: tuple[str, ...] = Field(
-        default=(),
-        max_length=MOST_CONTEXT_COLUMNS,
-        description="The log's columns that say where an event happened, such as country,device.",
-    )
-    items_id_column: str | None = Field(default=None, description="The item file's column of IDs.")
-    title_column: str | None = Field(
-        default=None, description="The column of item titles, in the item file or else the log."
-    )
-    where: tuple[str, ...] = Field(
-        default=(),
-        description="Keep the log's rows with COLUMN=VALUE, or COLUMN!=VALUE. Repeat it for more "
+    items_id_column: str | None = _flag("The item file's column of IDs.")
+    title_column: str | None = _flag("The column of item titles, in the item file or else the log.")
+    where: tuple[str, ...] = _flag(
+        "Keep the log's rows with COLUMN=VALUE, or COLUMN!=VALUE. Repeat it for more "
         "values or columns. 'none' sets aside the bundle's.",
+        (),
     )
-    query: str | None = Field(default=None, description="The SQL for a log at a postgresql:// URL.")
-    items_query: str | None = Field(
-        default=None, description="The SQL for items at a postgresql:// URL."
+    query: str | None = _flag("The SQL for a log at a postgresql:// URL.")
+    items_query: str | None = _flag("The SQL for items at a postgresql:// URL.")
+    guest_ids: tuple[str, ...] = _flag(
+        "User IDs that stand for many people, such as a till's, or 'none'.", ()
     )
-    guest_ids: tuple[str, ...] = Field(
-        default=(),
-        description="User IDs that stand for many people, such as a till's, or 'none'.",
+    ignore_events: tuple[str, ...] = _flag(
+        "Event types to leave out, beside impressions, removals, refunds and returns.", ()
     )
-    ignore_events: tuple[str, ...] = Field(
-        default=(),
-        description="Event types to leave out, beside impressions, removals, refunds and returns.",
+    dislike_events: tuple[str, ...] = _flag(
+        "Event types that keep an item from a user, as dislike does.", ()
     )
-    dislike_events: tuple[str, ...] = Field(
-        default=(), description="Event types that keep an item from a user, as dislike does."
+    keep_events: tuple[str, ...] = _flag(
+        "Event types that are interest whatever their name. 'return' keeps negative quantities.", ()
     )
-    keep_events: tuple[str, ...] = Field(
-        default=(),
-        description="Event types that are interest whatever their name. 'return' keeps negative "
-        "quantities.",
+    conversion_events: tuple[str, ...] = _flag(
+        "Event types that are purchases, beside the usual names.", ()
     )
-    conversion_events: tuple[str, ...] = Field(
-        default=(), description="Event types that are purchases, beside the usual names."
+    refund_events: tuple[str, ...] = _flag(
+        "Event types that are returns or cancellations, beside the usual names.", ()
     )
-    refund_events: tuple[str, ...] = Field(
-        default=(),
-        description="Event types that are returns or cancellations, beside the usual names.",
+    like_events: tuple[str, ...] = _flag("Event types that are likes, beside the usual names.", ())
+    keep_all: bool | None = _flag(
+        "Count low ratings, cancelled orders and unclicked rows as interest too."
     )
-    like_events: tuple[str, ...] = Field(
-        default=(), description="Event types that are likes, beside the usual names."
+    rating_scale: tuple[float, float] | None = _flag(
+        "The lowest and highest rating, such as 1 10. Default: as the log shows."
     )
-    keep_all: bool | None = Field(
-        default=None,
-        description="Count low ratings, cancelled orders and unclicked rows as interest too.",
+    min_rating: float | None = _flag("Leave out rows rated below this.")
+    date_format: str | None = _flag(
+        "How dates are written, such as %d/%m/%Y. A clock time may follow."
     )
-    rating_scale: tuple[float, float] | None = Field(
-        default=None,
-        description="The lowest and highest rating, such as 1 10. Default: as the log shows.",
+    timezone: str | None = _flag(
+        "The zone of times that name none, such as Europe/Paris. Default: UTC."
     )
-    min_rating: float | None = Field(default=None, description="Leave out rows rated below this.")
-    date_format: str | None = Field(
-        default=None,
-        description="How dates are written, such as %d/%m/%Y. A clock time may follow.",
-    )
-    timezone: str | None = Field(
-        default=None,
-        description="The zone of times that name none, such as Europe/Paris. Default: UTC.",
-    )
-    encoding: str | None = Field(
-        default=None, description="The text encoding, such as cp1252 or utf-16. Default: UTF-8."
-    )
-    decimal_comma: bool | None = Field(
-        default=None, description="Whether 1,250 in the item file is one and a quarter."
-    )
-    items_encoding: str | None = Field(
-        default=None, description="The item file's encoding, if it differs from the log's."
-    )
-    items_sheet: str | None = Field(default=None, description="The sheet that holds the items.")
-    sheet: str | None = Field(default=None, description="The sheet that holds the log.")
+    encoding: str | None = _flag("The text encoding, such as cp1252 or utf-16. Default: UTF-8.")
+    decimal_comma: bool | None = _flag("Whether 1,250 in the item file is one and a quarter.")
+    items_encoding: str | None = _flag("The item file's encoding, if it differs from the log's.")
+    items_sheet: str | None = _flag("The sheet that holds the items.")
+    sheet: str | None = _flag("The sheet that holds the log.")
     max_broken_percent: float | None = Field(
         default=None, ge=0, le=100, description="The share of rows that may be broken. Default: 1."
     )
@@ -165,6 +144,9 @@ class ReadOptions(BaseModel):
 
     def _event_types(self, option: str) -> set[str]:
         return set(map(event_type_key, getattr(self, option)))
+
+    def column(self, role: str) -> str | None:
+        return getattr(self, f"{role}_column")
 
     @property
     def conditions(self) -> list["Condition"]:

@@ -68,6 +68,11 @@ def test_json_keeps_lists_and_flattens_objects(save):
     assert items.frame.rows() == [("1", ["a"], 2.5), ("01", None, None)]
 
 
+def test_an_accent_in_a_list_has_one_spelling(save):
+    items = read_items(save(json.dumps([{"id": 1, "tags": ["cafe\u0301", "caf\xe9"]}])))
+    assert items.frame["tags"].to_list() == [["caf\xe9"] * 2]
+
+
 def test_the_log_settles_which_column_is_the_id(save, read):
     path = save("product_id,sku,title\n9,A,Mug\n4,B,Pot\n", "items.csv")
     with pytest.raises(InputError, match="--items-id-column"):
@@ -128,6 +133,22 @@ def test_a_column_named_as_in_the_log_loses_to_one_that_matches_it(save, read):
 def test_a_variant_takes_its_products_text_but_not_its_price(save, rows):
     frame = read_items(save(rows)).frame
     assert frame[-2:, -3:].rows() == [("Mug", "Clay", None), (None, None, None)]
+
+
+def test_products_with_no_parent_share_no_text(save):
+    items = read_items(save("sku,parent_id,title,brand\na,0,Mug,Clay\nb,0,Pot,\n"))
+    assert items.frame["brand"].to_list() == ["Clay", None]
+
+
+def test_titles_that_serve_as_ids_are_titles_still(save, read):
+    path = save("Item Name,Description\nRed mug,Glazed\n", "items.csv")
+    assert read_items(path, log=read("user,item\nu,Red mug\n")).title_column == "Item Name"
+
+
+def test_a_graphql_reply_gives_its_products(save):
+    mug = {"id": "1", "title": "Mug", "collections": {"edges": [{"node": {"title": "Home"}}]}}
+    reply = {"data": {"products": {"edges": [{"cursor": "x", "node": mug}]}}}
+    assert read_items(save(json.dumps(reply))).frame.rows() == [("1", "Mug", ["Home"])]
 
 
 def test_a_title_in_any_language_is_named_by_its_flag(save, read):

@@ -79,7 +79,10 @@ def lines_with_item_id(n, user, at, items):
 
 
 def graph_api(n, user, at, items):
-    edges = [{"node": {"id": f"L{n}{item}", "product": {"id": item}}} for item in items]
+    edges = [
+        {"node": {"id": f"L{n}{item}", "product": {"id": item}, "variant": {"id": item * 7}}}
+        for item in items
+    ]
     return {"createdAt": iso(at), "customer": {"id": user}, "lineItems": {"edges": edges}}
 
 
@@ -97,7 +100,11 @@ def shapes_that_vary(n, user, at, items):
     }
 
 
-BY_ORDER = [shop_api, lines_with_item_id, graph_api, visits, shapes_that_vary]
+def taken_by_staff(n, user, at, items):
+    return shop_api(n, user, at, items) | {"user_id": 77}
+
+
+BY_ORDER = [shop_api, taken_by_staff, lines_with_item_id, graph_api, visits, shapes_that_vary]
 BY_LINE = {
     "a customer ID for each order": lambda n, user, at, item: (
         {"order_id": n, "order_item_id": item % 2 + 1, "product_id": item}
@@ -138,6 +145,10 @@ BY_LINE = {
         | {"Title": f"Film {item}", "Title Type": "Movie", "IMDb Rating": 2.1}
         | {"Release Date": "1999-01-20"}
     ),
+    "the user's own status and last item": lambda n, user, at, item: (
+        {"user_id": user, "event_time": iso(at), "event_properties": {"viewed_item_id": item}}
+        | {"user_properties": {"status": "cancelled", "last_item_id": 11 + n % 3}}
+    ),
     "the item's own average": lambda n, user, at, item: (
         {"user": user, "sku": item, "ts": at, "rating": item / 7}
     ),
@@ -164,6 +175,52 @@ def test_real_layouts_need_no_flag(read, events_of, layout, write):
 @pytest.mark.parametrize("layout", ["shop_api", "graph_api", "visits"])
 def test_nested_parquet_reads_as_json_does(read, events_of, layout):
     assert sorted(events_of(read(as_parquet(LAYOUTS[layout])))) == EVENTS
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda records: {"took": 1, "hits": {"total": {"value": 9}, "hits": records}},
+        lambda records: {"data": {"events": {"edges": [{"node": row} for row in records]}}},
+        lambda records: {f"-N{at}": row for at, row in enumerate(records)},
+    ],
+    ids=["deep", "GraphQL", "keyed by ID"],
+)
+def test_records_are_found_inside_a_reply(read, events_of, wrap):
+    log = read(
+        as_json(wrap([{"user": user, "sku": item, "ts": at} for _, user, at, item in LINES]))
+    )
+    assert (sorted(events_of(log)), log.report.columns["item"]) == (EVENTS, "sku")
+
+
+@pytest.mark.parametrize("write", [as_lines, as_csv])
+def test_a_stream_mixes_events_on_items_with_others(read, events_of, write):
+    records = []
+    for n, user, at, item in LINES:
+        who = {"distinct_id": user, "timestamp": iso(at)}
+        named = {"product_id": item, "name": f"Mug {item}", "title": "Shop"}
+        records += [
+            who | {"event": None, "properties": {"plan": "free"}},
+            who | {"event": "$autocapture", "properties": {"$event_type": "click"}},
+            who | {"event": "Product Viewed", "properties": named},
+            who | {"event": "Product Removed", "properties": named | {"product_id": n}},
+        ]
+    log = read(write(records))
+    assert sorted(events_of(log)) == EVENTS
+    assert log.report.dropped == {"ignored event type": 9, "event without items": 18}
+    assert log.titles.frame.row(0) == ("11", "Mug 11")
+
+
+def test_a_second_list_of_items_is_pointed_out_and_can_be_chosen(read):
+    record = as_lines([{"user": 1, "views": [{"sku": "a"}], "orders": [{"sku": "b"}]}] * 2)
+    assert any('"orders" is read only where' in text for text in read(record).report.warnings)
+    assert read(record, item_column="orders.sku").item_ids.to_list() == ["b"]
+
+
+def test_pythons_nan_is_no_value_and_a_huge_number_is_no_id(read):
+    assert read(as_lines([{"user": 1, "sku": "a", "rating": float("nan")}] * 2)).report.events == 2
+    with pytest.raises(InputError, match="rounded"):
+        read(as_lines([{"user": 1, "sku": 10**25 + 1}] * 2))
 
 
 def random_layout(rng):
@@ -226,12 +283,25 @@ def test_any_layout_gives_the_same_events_or_names_the_two_columns(read, events_
         (lambda n, item: {"line_item_id": 100 * n + item}, '"line_item_id" holds "11", "12"'),
         (lambda n, item: {"items": 1 + n % 2}, '"items" holds "1", "2"'),
         (lambda n, item: {"item_id": 100 * n + item, "title": item}, '"item_id" and "title"'),
+        (lambda n, item: {"app_id": "web", "se_label": item}, '"app_id" holds "web"'),
+        (
+            lambda n, item: {"item 1 sku": item, "item 2 sku": item + 1 if n == 1 else ""},
+            "one item of",
+        ),
+        (lambda n, item: {"sku": "S" * (item == 14), "item name": item}, '"sku" and "item name"'),
     ],
 )
 def test_a_column_whose_values_are_no_items_is_refused(read, fields, message):
     rows = as_csv([{"user": user, "ts": at} | fields(n, item) for n, user, at, item in LINES])
     with pytest.raises(InputError, match=f"{message}.*--item-column"):
         read(rows)
+
+
+def test_orders_in_which_no_item_recurs_are_refused(read):
+    rows = as_csv([{"user": n % 7, "order_id": n // 2, "item_id": n} for n in range(60)])
+    with pytest.raises(InputError, match=r'"item_id" holds "0".*occurs twice.*--item-column'):
+        read(rows)
+    assert read(rows, item_column="item_id").report.events == 60
 
 
 def test_the_item_file_settles_the_item_column_and_the_bundle_remembers(save):

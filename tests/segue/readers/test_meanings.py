@@ -67,6 +67,10 @@ def test_a_negative_quantity_is_a_return(read, negative):
     [
         ("is_click", "1", "0", "not clicked"),
         ("clicked", "TRUE", "FALSE", "not clicked"),
+        ("clk", "1", "0", "not clicked"),
+        ("is_hate", "0", "1", "dislike"),
+        ("status.name", "Refunded (partial)", "Cancelled - no stock", "cancelled order"),
+        ("result", "return_visit", "payment_failed", "cancelled order"),
         ("Order Status", "partially_refunded", "Cancelled", "cancelled order"),
         ("status", "wc-completed", "wc-failed", "cancelled order"),
         ("Cancelled at", "", "2025-03-10 09:00", "cancelled order"),
@@ -82,6 +86,18 @@ def test_only_interest_is_interest_unless_a_flag_keeps_all(read, column, kept, d
     assert (log.item_ids.to_list(), log.report.dropped) == (["a"], {reason: 1})
     assert any("--keep-all" in message for message in log.report.warnings)
     assert read(rows, keep_all=True).report.events == 2
+
+
+def test_a_shown_item_that_was_clicked_is_interest_unless_it_was_hated(read):
+    log = read("user,sku,is_impression,is_click,is_hate\n1,a,1,1,0\n1,b,1,0,0\n1,c,1,1,1\n")
+    assert log.item_ids.to_list() == ["a"]
+    assert log.dislikes.drop("timestamp").rows() == [("1", "c", "dislike")]
+
+
+def test_a_column_of_actions_wins_over_one_that_says_the_same_of_every_item(read):
+    rows = "user,event,se_action,sku 1,page_view,, 1,struct,add-to-basket,a 1,struct,remove-item,b"
+    log = read(rows.replace(" ", "\n"))
+    assert (log.item_ids.to_list(), log.report.columns["type"]) == (["a"], "se_action")
 
 
 def test_a_cancelled_order_takes_all_its_lines_but_a_return_only_its_own(read):
@@ -121,7 +137,7 @@ def test_a_bundle_keeps_its_logs_scale_and_weights_are_no_ratings(read):
     assert read("user,sku,rating\n1,a,5\n1,b,3\n", **stored).item_ids.to_list() == ["a"]
     weights = "user,sku,rating\n" + "".join(f"{n},a,{1 if n % 5 else 3}\n" for n in range(30))
     log = read(weights)
-    assert (log.report.events, "--rating-scale" in log.report.warnings[0]) == (30, True)
+    assert (log.report.events, "--rating-scale" in str(log.report.warnings)) == (30, True)
     assert read(weights, rating_scale=(1, 5)).report.events == 6
 
 

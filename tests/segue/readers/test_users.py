@@ -66,6 +66,15 @@ CASES = {
         {"0": "ab", "1": "c"},
     ),
     "a second user ID": ("user_id,client_id,sku ,c1,a 7,c1,b ,c2,c", {"7": "ab", "c2": "c"}),
+    "a receipt's number on only some orders": (
+        "Name,Email,Receipt_Number,sku #1001,,7,a #1001,,,b #1002,x@s,,c",
+        {"order:#1001": "ab", "x@s": "c"},
+    ),
+    "the staff who took the orders": (
+        "customer_id,user_id,order_id,ts,sku 1,9,1,1,a 1,9,2,2,b 2,9,3,3,c 3,9,4,4,d ,8,5,5,e"
+        " 4,9,6,6,f 5,9,7,7,g ,8,8,8,h",
+        {"1": "ab", "2": "c", "3": "d", "4": "f", "5": "g", "order:5": "e", "order:8": "h"},
+    ),
     "a word for nobody": ("user,order_id,sku Guest,1,a 7,2,b", {"order:1": "a", "7": "b"}),
     "nothing but guests": ("user,order_id,sku ,1,a ,2,b", {"1": "a", "2": "b"}),
 }

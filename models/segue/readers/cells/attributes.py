@@ -12,7 +12,7 @@ from segue.readers.cells.dates import null_unless
 from segue.readers.cells.times import read_times
 from segue.readers.formats.header import spread_sample
 from segue.readers.formats.packed_cells import LIST_LITERAL, split_at, split_list_literals
-from segue.readers.names import TEXT_ROLES, has_role, is_code, is_date_name, key, ranked
+from segue.readers.names import TEXT_ROLES, has_role, is_code, is_date_name, last_step, ranked
 from segue.readers.options import DEFAULTS, ReadOptions
 from segue.readers.sources.table import as_text
 from segue.readers.wording import counted, listed, quoted
@@ -157,13 +157,17 @@ def _as_text_list_or_flag(column: pl.Series) -> pl.Series:
         values = column.cast(pl.String).cast(pl.Float64)
         return null_unless(values, values.is_finite())
     if column.dtype == pl.List:
-        return column
-    column = column.cast(pl.String).str.normalize("NFC").str.replace_all("\xa0", " ", literal=True)
+        return column.list.eval(_plain(pl.element()))
+    column = pl.select(_plain(pl.lit(column))).to_series()
     if not column.count() or has_role(column.name, "title"):
         return column
     if (lower := column.str.to_lowercase()).drop_nulls().is_in(["true", "false"]).all():
         return lower == "true"
     return _as_list(column)
+
+
+def _plain(text: pl.Expr) -> pl.Expr:
+    return text.cast(pl.String).str.normalize("NFC").str.replace_all("\xa0", " ", literal=True)
 
 
 def _as_list(column: pl.Series) -> pl.Series:
@@ -189,6 +193,6 @@ def _describes_item(column: pl.Series) -> bool:
         return True
     if has_role(column.name, "facet", "list"):
         return column.str.contains(r"\p{L}").sum() > column.count() / 2
-    if is_code(column.name) or key(column.name) in _NOT_ABOUT_THE_ITEM:
+    if is_code(column.name) or last_step(column.name) in _NOT_ABOUT_THE_ITEM:
         return False
     return column.str.contains(_NOT_WORDS).sum() < column.count() / 2

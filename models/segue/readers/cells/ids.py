@@ -67,7 +67,7 @@ class Coded:
         )
 
 
-def read_ids(table: RawTable, column: str, warnings: list[str]) -> Coded:
+def read_ids(table: RawTable, column: str) -> Coded:
     coded = Coded.of(table.text(column))
     _refuse_rounded(table, column, coded)
     ids = coded.values.str.normalize("NFC").str.replace(_KEPT_AS_TEXT, "${1}${2}")
@@ -79,7 +79,7 @@ def read_ids(table: RawTable, column: str, warnings: list[str]) -> Coded:
         if (floats | not_a_number).all():
             ids = whole.set(not_a_number, None)
         elif len(twins := ids.filter(floats & whole.is_in(ids.filter(~floats).implode()))):
-            warnings.append(
+            table.warnings.append(
                 f"Column {quoted(column)} has IDs such as {quoted(twins[0])} both with and without "
                 "the decimal point. They were kept apart. If they are one, export them as text."
             )

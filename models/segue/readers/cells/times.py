@@ -2,8 +2,11 @@
 
 import re
 import time
+from calendar import month_name
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 import numpy as np
@@ -74,20 +77,20 @@ def read_times(cells: pl.Series, options: ReadOptions, where: Where) -> Times:
     fits_flag = pattern and _is_majority(
         dates.parse(sample, dates.Layout(pattern), None).is_not_null()
     )
-    if fits_flag or not _is_majority(read_numbers(sample).is_not_null()):
-        return _from_text(where, cells.cast(pl.String), options)
-    if sample.str.contains(r"^\d([.,]\d{1,5})?E\+(09|1\d)$").all():
+    if sample.str.contains(r"^\d([.,]\d{1,5})?E\+(09|1\d)$").all() and len(sample):
         raise InputError(
             f"{where(cells.is_not_null().arg_max() or 0)}: times such as {quoted(sample[0])} "
             "were rounded by a spreadsheet. Export the file again with that column as text."
         )
-    numbers = _from_numbers(read_numbers(cells), options.timezone)
-    rest = (numbers.seconds.is_null() & cells.is_not_null()).any()
-    if rest and cells.dtype == pl.String:
-        text = dates.null_unless(cells, numbers.seconds.is_null())
-        seconds = numbers.seconds.fill_null(_from_text(where, text, options).seconds)
-        return Times(seconds, numbers.spelling, numbers.is_absolute)
-    return numbers
+    is_text = fits_flag or not _is_majority(read_numbers(sample).is_not_null())
+    times = _from_text(cells, options, where) if is_text else _from_numbers(cells, options)
+    if not 0 < times.seconds.count() < cells.count():
+        return times
+    rest = dates.null_unless(cells, times.seconds.is_null())  # A column may mix the two.
+    more = _from_numbers(rest, options) if is_text else _from_text(rest, options, where)
+    return (
+        replace(times, seconds=times.seconds.fill_null(more.seconds)) if more.are_dates else times
+    )
 
 
 def far_ahead(seconds: Floats) -> Bools:
@@ -106,9 +109,9 @@ def _is_majority(chosen: pl.Series) -> bool:
     return chosen.sum() > len(chosen) / 2
 
 
-def _from_numbers(numbers: pl.Series, zone: str | None) -> Times:
-    sample = spread_sample(numbers)
-    usual = float(np.median(sample.to_numpy()))
+def _from_numbers(cells: pl.Series, options: ReadOptions) -> Times:
+    sample, zone = spread_sample(numbers := read_numbers(cells)), options.timezone
+    usual = float(np.median(sample.to_numpy())) if len(sample) else 0
     if 19e6 < usual < 22e12 and (pattern := COMPACT_DATES.get(len(str(int(usual))))):
         layout = dates.Layout(pattern)
         digits = numbers.cast(pl.Int64, strict=False).cast(pl.String)
@@ -131,38 +134,31 @@ def _from_numbers(numbers: pl.Series, zone: str | None) -> Times:
     return Times(pl.Series(seconds, nan_to_null=True), f"Unix {unit}", True)
 
 
-def _from_text(where: Where, cells: pl.Series, options: ReadOptions) -> Times:
-    order = _day_month_order(where, cells, options.date_format)
-    seconds = np.full(len(cells), np.nan)
-    rows, rest = cells.is_not_null().arg_true(), cells.drop_nulls()
-    tried: dict[dates.Layout, int] = {}
+def _from_text(cells: pl.Series, options: ReadOptions, where: Where) -> Times:
+    rest, seconds = cells.cast(pl.String), pl.Series(dtype=pl.Float64).clear(len(cells))
+    order = _day_month_order(where, rest, options.date_format)
+    given = [dates.Layout(options.date_format)] if options.date_format else []
+    counts: Counter[dates.Layout] = Counter()
+    # A rare layout shows only once the common ones are out of the way.
     for attempt in range(4):
-        # A rare layout shows only once the common ones are out of the way.
         rest = dates.tidy(rest) if attempt == 1 else rest
-        found = [
-            dates.layout_of(text, order, bool(options.timezone)) for text in spread_sample(rest)
-        ]
-        if options.date_format:
-            found.insert(0, dates.Layout(options.date_format))
-        tried = {layout: count for layout, count in tried.items() if count}
-        for layout in list(dict.fromkeys(filter(None, found)))[: dates.MOST_LAYOUTS]:
-            try:
-                if not dates.parse(spread_sample(rest), layout, None).count():
-                    continue
-            except pl.exceptions.PolarsError:  # Junk can suggest a pattern that isn't one.
-                continue
-            parsed = dates.parse(rest, layout, options.timezone)
-            seconds[rows.to_numpy()] = parsed.to_numpy()
-            tried[layout] = tried.get(layout, 0) + parsed.count()
-            rows, rest = rows.filter(parsed.is_null()), rest.filter(parsed.is_null())
-    if tried and len(rest):
-        numbers = rest.cast(pl.Float64, strict=False)
-        if numbers.count() and (unix := _from_numbers(numbers, options.timezone)).are_dates:
-            seconds[rows.to_numpy()] = unix.seconds.to_numpy()
-    usual = max(tried, key=tried.__getitem__, default=dates.Layout("text"))
+        found = (
+            dates.layout_of(cell, order, bool(options.timezone)) for cell in spread_sample(rest)
+        )
+        for layout in list(dict.fromkeys([*given, *filter(None, found)]))[: dates.MOST_LAYOUTS]:
+            with suppress(pl.exceptions.PolarsError):  # Junk can suggest a pattern that isn't one.
+                if dates.parse(spread_sample(rest), layout, None).count():
+                    parsed = dates.parse(rest, layout, options.timezone)
+                    seconds, rest = (
+                        seconds.fill_null(parsed),
+                        dates.null_unless(rest, parsed.is_null()),
+                    )
+                    counts[layout] += parsed.count()
+        if not rest.count():
+            break
+    usual = max(counts, key=counts.__getitem__, default=dates.Layout("text"))
     shown = usual.pattern.replace("%.f", "").replace(" %#z", "%z")
-    result = pl.Series(seconds, nan_to_null=True)
-    return Times(result, f"written as {shown}", usual.hours_east is not None)
+    return Times(seconds, f"written as {shown}", usual.hours_east is not None)
 
 
 def _day_month_order(where: Where, cells: pl.Series, pattern: str | None) -> str:
@@ -188,18 +184,11 @@ def _day_month_order(where: Where, cells: pl.Series, pattern: str | None) -> str
             'Export the dates one way, or pass --date-format "%d/%m/%Y" or "%m/%d/%Y".'
         )
     if not more:
-        _refuse_ambiguous(where, dates.null_unless(cells, cells.str.contains(dates.EITHER_FIRST)))
+        first, second = (cells.str.extract(dates.EITHER_FIRST, at).cast(pl.Int8) for at in (2, 3))
+        for row in (first != second).arg_true().head(1):
+            raise InputError(
+                f"{where(row)}: {quoted(cells[row])} could be {first[row]} "
+                f"{month_name[second[row]]} or {second[row]} {month_name[first[row]]}. "
+                'Pass --date-format "%d/%m/%Y" or "%m/%d/%Y".'
+            )
     return "mdy" if by_month.sum() > by_day.sum() else "dmy"
-
-
-def _refuse_ambiguous(where: Where, cells: pl.Series) -> None:
-    first, second = (cells.str.extract(dates.EITHER_FIRST, at).cast(pl.Int8) for at in (2, 3))
-    for row in (first != second).arg_true().head(1):
-        one, other = (
-            datetime(2000, second[row], first[row]),
-            datetime(2000, first[row], second[row]),
-        )
-        raise InputError(
-            f"{where(row)}: {quoted(cells[row])} could be {one.day} {one:%B} or "
-            f'{other.day} {other:%B}. Pass --date-format "%d/%m/%Y" or "%m/%d/%Y".'
-        )

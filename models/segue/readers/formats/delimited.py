@@ -8,22 +8,8 @@ from itertools import islice
 
 import polars as pl
 
-from segue.readers.formats.header import (
-    FAULT,
-    HEAD_ROWS,
-    LINE,
-    Part,
-    WantedColumns,
-    find_header,
-    under_header,
-)
-from segue.readers.formats.limits import (
-    MIB,
-    MOST_COLUMNS,
-    MOST_LINE_BYTES,
-    check_width,
-    line_too_long,
-)
+from segue.readers.formats import limits
+from segue.readers.formats.header import FAULT, LINE, Part, WantedColumns, find_header, grid_part
 
 # Where two fit equally well the earlier wins: the later ones also turn up inside values.
 SEPARATORS = {"::": "'::'", "\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars"}
@@ -33,15 +19,15 @@ _EXTRA_COLUMNS = 3  # Columns read past the header's last, to notice rows with t
 
 
 def read_delimited(data: bytes, name: str, wanted: WantedColumns) -> Part:
-    for start in range(0, len(data) - MOST_LINE_BYTES, MIB):
-        if data.find(b"\n", start, start + MOST_LINE_BYTES) < 0:
-            raise line_too_long(name, data.count(b"\n", 0, start) + 1)
-    head = [line.decode().rstrip("\n") for line in islice(io.BytesIO(data), HEAD_ROWS)]
+    for start in range(0, len(data) - limits.MOST_LINE_BYTES, limits.MIB):
+        if data.find(b"\n", start, start + limits.MOST_LINE_BYTES) < 0:
+            raise limits.line_too_long(name, data.count(b"\n", 0, start) + 1)
+    head = [line.decode().rstrip("\n") for line in islice(io.BytesIO(data), limits.HEAD_ROWS)]
     separator = _separator(head, wanted)
     rows = _split(head, separator)
     header = find_header(rows, wanted)
     width = len(header.names)
-    check_width(name, width)
+    limits.check_width(name, width)
 
     body = data[sum(len(line.encode()) + 1 for line in head[: header.start]) :]
     mark = separator
@@ -71,15 +57,7 @@ def read_delimited(data: bytes, name: str, wanted: WantedColumns) -> Part:
     spare = pl.col(str(at) for at in range(width, width + _EXTRA_COLUMNS))
     overflows = pl.any_horizontal(spare.str.strip_chars() != "")
     grid = grid.with_columns(pl.when(overflows).then(pl.lit("too many fields")).alias(FAULT))
-    above = sum(map(any, rows[: header.start - header.present]))
-    return Part(
-        name,
-        f"text separated by {SEPARATORS[separator]}",
-        under_header(grid, header, rows, wanted),
-        header.names,
-        header.present,
-        (f"The table starts on line {header.start - header.present + 1}.",) if above else (),
-    )
+    return grid_part(grid, header, rows, name, f"text separated by {SEPARATORS[separator]}", wanted)
 
 
 def _separator(head: list[str], wanted: WantedColumns) -> str:
@@ -106,7 +84,7 @@ def _split(head: list[str], separator: str) -> list[list[str]]:
     mark = _ONE_BYTE if separator == "::" else separator
     lines = (line[: csv.field_size_limit()].replace(separator, mark).strip(" ") for line in head)
     rows = (next(csv.reader([line], delimiter=mark, skipinitialspace=True)) for line in lines)
-    return [[cell.strip() for cell in row[: MOST_COLUMNS + 1]] for row in rows]
+    return [[cell.strip() for cell in row[: limits.MOST_COLUMNS + 1]] for row in rows]
 
 
 def _escape_stray_quotes(

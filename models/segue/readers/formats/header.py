@@ -3,15 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import polars as pl
 
 from segue.readers import names as naming
 from segue.readers.names import WHO, has_role, key, last_step, rank
+from segue.readers.wording import quoted
 
-HEAD_ROWS = 60
-"""How far down a header is looked for."""
 SAMPLE_CELLS = 300
 
 # Every part's frame has two columns beside the user's: each row's line number in its file, and
@@ -21,11 +20,13 @@ OBJECTS = r"""^\[?\s*\{\s*["'][^"']*["']\s*:"""
 """A cell that holds objects, as JSON or Python writes them."""
 
 _LOG_ROLES = (*WHO, "item", "time", "type", "rating")
-_OTHER_LOG_ROLES = ("order", "sequence", "quantity", "clicked", "shown", "status", "undone")
+_DETAILS = ("order", "sequence", "quantity", "clicked", "disliked", "shown", "status", "undone")
 _ITEM_ROLES = ("item id", "title", "description", "facet", "list", "price", "measure")
 _TYPED = re.compile(r":(token|float)(_seq)?$")
 _VALUE = re.compile(r"[-+]?\d[\d\W]*([TZE][\d\W]*)*|.*\d:\d\d.*")
 _GENERATED_NAME = re.compile(r"(?i)(_?c|col(umn)?|field|[fvx])[ _]?\d")
+_TOTAL = re.compile(r"(?i)((grand |sub)?totals?|sum|summe|gesamt|totale):?")
+_DECORATION = re.compile(r"[-=+:| ]{3,}|```\w*|\(?\d+ rows?( affected| selected)?[.)]?|# .*")
 _PADDING = " \t\n\r\0\xa0\u2007\u200b\u202f\u3000\ufeff"
 
 Rows = Sequence[Sequence[str]]
@@ -63,8 +64,8 @@ class WantedColumns:
         return (
             not self.is_log
             or not given.isdisjoint([key(name), last_step(name)])
-            or naming.hints_at_time(name)
-            or has_role(name, *_LOG_ROLES, *_OTHER_LOG_ROLES, *naming.TEXT_ROLES)
+            or naming.may_be_time(name)
+            or has_role(name, *_LOG_ROLES, *_DETAILS, *naming.TEXT_ROLES)
             or any(
                 re.match(f"{naming.DATE_AND_CLOCK}|{OBJECTS}", cell) or naming.is_event_word(cell)
                 for cell in set(first_cells)
@@ -87,7 +88,7 @@ class Header:
     present: bool = True
 
 
-@dataclass(frozen=True)
+@dataclass
 class Part:
     """One file or sheet. `names` lists all its columns; `frame` may hold only the useful ones."""
 
@@ -96,9 +97,9 @@ class Part:
     frame: pl.DataFrame
     names: list[str]
     has_header: bool = True
-    notes: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
-    lists: tuple[str, ...] = ()
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    lists: set[str] = field(default_factory=set)
     """The columns whose lists became a row for each member."""
 
 
@@ -150,10 +151,10 @@ def spread_sample(cells: pl.Series) -> pl.Series:
     return filled.gather_every(len(filled) // SAMPLE_CELLS + 1)
 
 
-def under_header(
-    grid: pl.LazyFrame, header: Header, head: Rows, wanted: WantedColumns
-) -> pl.DataFrame:
-    """Name a grid's columns, and leave out its empty rows and repeats of the header.
+def grid_part(
+    grid: pl.LazyFrame, header: Header, head: Rows, name: str, format: str, wanted: WantedColumns
+) -> Part:
+    """Name a grid's columns, and leave out its empty rows, its totals and repeats of the header.
 
     The grid has text columns "0", "1" and so on, then LINE and FAULT. `head` is the rows that
     the header was found among.
@@ -162,22 +163,34 @@ def under_header(
     grid = grid.with_columns(map(trimmed, cells))
     grid = grid.filter(pl.any_horizontal(cell.is_not_null() for cell in [*cells, pl.col(FAULT)]))
     named = dict(zip(header.names, cells, strict=True))
-    if header.present:
-        compared = [name for name in named if not has_role(name, "row number")][:2]
-        repeats = [
-            named[name].is_in([name, f"{name}:token", f"{name}:float"]).fill_null(False)
-            for name in compared
-        ]
-        grid = grid.filter(~pl.all_horizontal(repeats)) if repeats else grid
+    if header.present and (compared := [own for own in named if not has_role(own, "row number")]):
+        repeats = (named[own].is_in([own, f"{own}:token", f"{own}:float"]) for own in compared[:2])
+        grid = grid.filter(~pl.all_horizontal(repeats).fill_null(False))
     # The first column is where a totals row has its label.
     kept = [
-        cell.alias(name)
-        for at, (name, cell) in enumerate(named.items())
-        if not at
-        or not header.present
-        or wanted.keeps(name, (row[at] for row in head[header.start :] if at < len(row)))
+        cell.alias(own)
+        for at, (own, cell) in enumerate(named.items())
+        if not (at and header.present)
+        or wanted.keeps(own, (row[at] for row in head[header.start :] if at < len(row)))
     ]
-    return grid.select(*kept, LINE, FAULT).collect(engine="streaming")
+    frame = grid.select(*kept, LINE, FAULT).collect(engine="streaming")
+    part = Part(name, format, frame, header.names, header.present)
+    if any(map(any, head[: header.start - header.present])):
+        part.notes.append(f"The table starts on line {header.start - header.present + 1}.")
+    for row in sorted({0, len(frame) - 3, len(frame) - 2, len(frame) - 1}, reverse=True):
+        if 0 <= row < len(frame) and (label := _footer_label(frame.drop(LINE, FAULT), row)):
+            part.notes.append(f"Line {frame[LINE][row]:,} ({quoted(label)}) is not data.")
+            part.frame = pl.concat([part.frame[:row], part.frame[row + 1 :]])
+    return part
+
+
+def _footer_label(cells: pl.DataFrame, row: int) -> str | None:
+    """The text of a totals row, or of a rule or a row count that tools print around a table."""
+    filled = {name: cell for name, cell in cells.row(row, named=True).items() if cell}
+    column, (label, *rest) = next(iter(filled), ""), list(filled.values()) or [""]
+    are_sums = not any(re.search(r"[^\W\d]{4}|\d:\d", cell) for cell in rest)
+    is_total = row and _TOTAL.fullmatch(label) and are_sums and (cells[column] == label).sum() == 1
+    return label if is_total or all(map(_DECORATION.fullmatch, filled.values())) else None
 
 
 def _column_name(cell: str) -> str:

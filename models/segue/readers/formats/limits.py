@@ -6,6 +6,8 @@ MIB = 2**20
 MOST_LINE_BYTES = 4 * MIB
 MOST_COLUMNS = 2_000
 MOST_NESTING = 32
+HEAD_ROWS = 60
+"""How far down a header is looked for."""
 MOST_UNPACKED_BYTES = 16 * 1024 * MIB
 MOST_COMPRESSION_RATIO = 200
 """Real logs pack 3 to 50 times. Files that unpack to under 32 MiB may pack any amount."""

@@ -1,22 +1,15 @@
 """Nested data as a flat table: fields become columns, and each item of an order becomes a row."""
 
 import re
+from collections.abc import Iterator
 from typing import cast
 
 import polars as pl
 import polars.selectors as cs
 
-from segue.readers.formats.header import (
-    FAULT,
-    HEAD_ROWS,
-    LINE,
-    Part,
-    WantedColumns,
-    trimmed,
-    unique_names,
-)
-from segue.readers.formats.limits import check_width
-from segue.readers.names import ITEM_NAMES_FROM, has_role, last_step, rank, ranked
+from segue.readers.formats.header import FAULT, LINE, Part, WantedColumns, trimmed, unique_names
+from segue.readers.formats.limits import HEAD_ROWS, check_width
+from segue.readers.names import ITEM_NAMES_FROM, has_role, key, last_step, rank, ranked
 from segue.readers.wording import quoted
 
 
@@ -29,8 +22,9 @@ def typed_part(table: pl.LazyFrame, name: str, format: str, wanted: WantedColumn
 def flat_part(
     table: pl.LazyFrame | pl.DataFrame, name: str, format: str, wanted: WantedColumns
 ) -> Part:
-    """Name nested fields "parent.child". Of a lazy table, load only the columns that are wanted."""
-    table, is_loaded, lists, notes = table.lazy(), isinstance(table, pl.DataFrame), [], []
+    """Name nested fields "parent.child". Only the columns that are wanted are kept."""
+    table, is_loaded = table.lazy(), isinstance(table, pl.DataFrame)
+    part = Part(name, format, pl.DataFrame(), [])
     while True:
         schema = table.collect_schema()
         check_width(name, len(schema) - 2)
@@ -50,26 +44,33 @@ def flat_part(
             is_empty = pl.col(basket).list.len().fill_null(0) == 0
             table = table.with_columns(pl.when(is_empty).then(other) for other in others)
             table = table.explode(basket, empty_as_null=True, keep_nulls=True)
-            lists.append(basket)
-            notes += [
-                f"{quoted(other)} is read only where {quoted(basket)} is empty." for other in others
-            ]
+            part.lists.add(basket)
+            for other in others:
+                (part.notes if depths[other] > depths[basket] else part.warnings).append(
+                    f"{quoted(other)} is read only where {quoted(basket)} is empty. "
+                    "--item-column can name either."
+                )
         else:
             break
     own = [column for column in schema if column not in (LINE, FAULT)]
     # MongoDB wraps its values, as in {"$date": ...}, and XML gives an element's own text a key.
     wrappers = r"\.(\$(oid|date|uuid|number\w+)|#text)"
-    names = unique_names(re.sub(wrappers, "", column) for column in own)
-    head = table.head(HEAD_ROWS).collect()
+    part.names = unique_names(re.sub(wrappers, "", column) for column in own)
+    seen = (table if is_loaded else table.head(HEAD_ROWS)).collect()
     cells = [
         cell.alias(renamed)
-        for column, renamed in zip(own, names, strict=True)
-        if (is_loaded or wanted.keeps(renamed, map(str, head[column].drop_nulls())))
+        for column, renamed in zip(own, part.names, strict=True)
+        if wanted.keeps(renamed, _some_cells(seen[column]))
         and (cell := _readable_cells(pl.nth(list(schema).index(column)), schema[column]))
         is not None
     ]
-    frame = table.select(*cells, LINE, FAULT).collect()
-    return Part(name, format, frame, names, notes=tuple(notes), lists=tuple(lists))
+    part.frame = (seen.lazy() if is_loaded else table).select(*cells, LINE, FAULT).collect()
+    return part
+
+
+def _some_cells(cells: pl.Series) -> Iterator[str]:
+    if cells.dtype in (pl.String, pl.Categorical, pl.Enum, pl.Datetime):
+        yield from map(str, cells.drop_nulls().unique(maintain_order=True)[:HEAD_ROWS])
 
 
 def label_field(column: str, fields: list[str]) -> str | None:
@@ -99,6 +100,8 @@ def _item_depths(path: str, dtype: object, wanted: WantedColumns) -> list[int]:
             _item_depths(f"{path}.{field.name}", field.dtype, wanted) for field in dtype.fields
         )
         return [depth for depths in inner for depth in depths]
+    if wanted.item_column and key(path) == key(wanted.item_column):
+        return [-1]
     is_item = wanted.names_items(path) or rank("item", path) == ITEM_NAMES_FROM
     return [path.count(".")] if is_item or rank("rating", path) == 0 else []
 
@@ -119,13 +122,7 @@ def _readable_cells(cell: pl.Expr, dtype: pl.DataType) -> pl.Expr | None:
         return cell.list.eval(trimmed(pl.element().cast(pl.String)).drop_nulls())
     if dtype == pl.Binary:  # Some writers don't mark text as text. Sixteen bytes are a UUID.
         is_uuid = (cell.bin.size() == 16).all()
-        return (
-            pl.when(is_uuid)
-            .then(cell.bin.encode("hex"))
-            .otherwise(pl.when(~is_uuid).then(cell).cast(pl.String))
-        )
-    return (
-        None
-        if dtype in (pl.Duration, pl.Object) or dtype.is_nested()
-        else trimmed(cell.cast(pl.String))
-    )
+        text = pl.when(~is_uuid).then(cell).cast(pl.String)
+        return pl.when(is_uuid).then(cell.bin.encode("hex")).otherwise(text)
+    is_readable = not (dtype in (pl.Duration, pl.Object) or dtype.is_nested())
+    return trimmed(cell.cast(pl.String)) if is_readable else None

@@ -3,7 +3,6 @@
 import ast
 import re
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import orjson
@@ -23,23 +22,21 @@ _PLURAL = "(ids|skus|codes|asins|items|products|articles|list|basket)$"
 _DECIMAL_COMMA = r"^-?\d+,(0+|\d+[eE]\+\d+)$"
 
 
-def with_cells_expanded(part: Part, wanted: WantedColumns) -> Part:
+def expand_cells(part: Part, wanted: WantedColumns) -> None:
     """Give each field of such a cell a column, and each of its items a row."""
     texts = part.frame.drop(LINE, FAULT).select(cs.string()) if part.has_header else pl.DataFrame()
     packed = [cells.name for cells in texts if _holds_wanted_objects(cells, part.name, wanted)]
     if packed:
         inner = _unpacked(texts.select(packed), part.name, wanted)
-        outer = part.frame.drop(*packed, *inner.names, strict=False)[inner.frame[LINE]]
+        outer = part.frame.drop(*packed, *inner.names, strict=False)[inner.frame[LINE] - 1]
         faults = pl.col(FAULT).fill_null(inner.frame[FAULT])
-        frame = outer.with_columns(*inner.frame.drop(LINE, FAULT), faults)
-        names = [name for name in part.names if name not in packed] + inner.names
-        part = replace(part, frame=frame, names=names, lists=part.lists + inner.lists)
-    warnings: list[str] = []
+        part.frame = outer.with_columns(*inner.frame.drop(LINE, FAULT), faults)
+        part.names = [name for name in part.names if name not in packed] + inner.names
+        part.lists |= inner.lists
     for column in filter(wanted.names_items, texts.drop(packed).columns):
-        if (lists := _split_items(part.frame[column], warnings)) is not None:
-            frame = part.frame.with_columns(lists).explode(column, empty_as_null=True)
-            part = replace(part, frame=frame, lists=(*part.lists, column))
-    return replace(part, warnings=tuple(warnings))
+        if (lists := _split_items(part.frame[column], part.warnings)) is not None:
+            part.frame = part.frame.with_columns(lists).explode(column, empty_as_null=True)
+            part.lists.add(column)
 
 
 def split_list_literals(cells: pl.Series) -> pl.Series:
@@ -70,7 +67,7 @@ def _unpacked(cells: pl.DataFrame, name: str, wanted: WantedColumns) -> Part:
             return {column: text and _value(text) for column, text in row.items()}
         return None
 
-    return records_part(enumerate(map(record, cells.iter_rows(named=True))), name, "JSON", wanted)
+    return records_part(map(record, cells.iter_rows(named=True)), name, "JSON", wanted)
 
 
 def _value(text: str) -> Any:

@@ -4,21 +4,14 @@ import io
 import re
 import zipfile
 import zlib
+from functools import partial
 
 import fastexcel
 import polars as pl
 
 from segue.errors import InputError
-from segue.readers.formats.header import (
-    FAULT,
-    HEAD_ROWS,
-    LINE,
-    Part,
-    WantedColumns,
-    find_header,
-    under_header,
-)
-from segue.readers.formats.limits import check_unpacked, check_width
+from segue.readers.formats.header import FAULT, LINE, Part, WantedColumns, find_header, grid_part
+from segue.readers.formats.limits import HEAD_ROWS, check_unpacked, check_width
 from segue.readers.names import WHO, ranked
 from segue.readers.wording import cause, listed, quoted
 
@@ -37,15 +30,9 @@ def read_workbook(data: bytes, name: str, wanted: WantedColumns) -> list[Part]:
                 f"Give {wanted.flag('sheet')} one of {listed(book.sheet_names)}."
             )
         titles = book.sheet_names if wanted.sheet is None else [wanted.sheet]
-        sheets = {
-            title: book.load_sheet(title, header_row=None, skip_rows=0, dtypes="string")
-            for title in titles
-        }
-        grids = {
-            title: sheet.to_polars()
-            for title, sheet in sheets.items()
-            if sheet.height and (sheet.visible == "visible" or wanted.sheet)
-        }
+        load = partial(book.load_sheet, header_row=None, skip_rows=0, dtypes="string")
+        shown = (sheet for sheet in map(load, titles) if sheet.visible == "visible" or wanted.sheet)
+        grids = {sheet.name: sheet.to_polars() for sheet in shown if sheet.height}
     except (fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error, RuntimeError) as error:
         raise InputError(
             f"{name} can't be read as a workbook ({cause(error)}). Save it again as .xlsx or CSV."
@@ -66,8 +53,8 @@ def _read_sheet(grid: pl.DataFrame, name: str, title: str, wanted: WantedColumns
     header = find_header(rows, wanted)
     grid.columns = [str(at) for at in range(grid.width)]
     cells = grid.lazy().with_row_index(LINE, 1).with_columns(pl.lit(None, pl.String).alias(FAULT))
-    frame = under_header(cells.slice(header.start), header, rows, wanted)
-    return Part(f"{name}, sheet {quoted(title)}", "workbook", frame, header.names, header.present)
+    place = f"{name}, sheet {quoted(title)}"
+    return grid_part(cells.slice(header.start), header, rows, place, "workbook", wanted)
 
 
 def _fits(part: Part, wanted: WantedColumns) -> bool:

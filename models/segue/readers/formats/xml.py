@@ -43,4 +43,4 @@ def read_xml(data: bytes, name: str, wanted: WantedColumns, encoding: str | None
         raise InputError(
             f"{name} is XML, but has no <item>, <entry> or <product> elements. Export it as CSV."
         )
-    return records_part(enumerate(records, 1), name, "XML", wanted)
+    return records_part(records, name, "XML", wanted)

@@ -1,18 +1,20 @@
 """The one way to choose a column for a role: its name proposes it, and its values confirm it."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import IntEnum
 
 import numpy as np
 import polars as pl
 
 from segue.errors import InputError
-from segue.readers.names import UNNAMED, VAGUE_FROM, WHO, last_step, rank, ranked
+from segue.readers.names import UNNAMED, VAGUE_FROM, WHO, key, last_step, rank, ranked
+from segue.readers.options import FLAGGED_ROLES, ReadOptions
 from segue.readers.sources.table import RawTable, as_text
 from segue.readers.wording import listed, quoted
 
 SAMPLE_ROWS = 5_000
+_FLAGS = {role: f"--{role}-column" for role in FLAGGED_ROLES} | {"item id": "--items-id-column"}
 _REQUIRED = ("user", "item", "item id", "time")
 
 
@@ -29,6 +31,7 @@ class ColumnChooser:
     """Chooses columns one role at a time, and keeps each choice with its reason."""
 
     table: RawTable
+    options: ReadOptions
     chosen: dict[str, str] = field(default_factory=dict)
     reasons: dict[str, str] = field(default_factory=dict)
     reserved: Sequence[str | None] = ()
@@ -57,7 +60,6 @@ class ColumnChooser:
     def choose(
         self,
         role: str,
-        flag: str | None = None,
         judge: Callable[[str], Evidence] = lambda _: Evidence.NONE,
         among: Iterable[str] | None = None,
         preferred: Collection[str | None] = (),
@@ -65,14 +67,13 @@ class ColumnChooser:
     ) -> str | None:
         """Take the likeliest column `among` those proposed, by default by their names.
 
-        Where there is a `flag`, two that come close are refused, unless they `agree`. By default,
-        columns that never contradict each other are merged into one.
+        Where a flag could settle it, two that come close are refused, unless they `agree`. By
+        default, columns that never contradict each other are merged into one.
         """
         if role in self.chosen:
             return self.chosen[role]
-        found = {
-            name: judge(name) for name in (ranked(role, self.free) if among is None else among)
-        }
+        proposed = ranked(role, self.free) if among is None else among
+        found = {name: judge(name) for name in proposed}
 
         def is_vague(name: str) -> bool:
             return rank(role, name) >= VAGUE_FROM.get(role, UNNAMED)
@@ -92,50 +93,42 @@ class ColumnChooser:
                 found[name],
                 name.count(".") > 0,
                 # An API's record names a product by its ID, and adds a SKU for the warehouse.
-                "." in name and not last_step(name).endswith(("productid", "itemid")),
+                "." in name and not key(name).endswith(("productid", "itemid")),
             )
 
         standings = {name: standing(name) for name in names}
         best, *others = sorted(names, key=standings.__getitem__)
-        merged = (
-            [] if agree else self._merge(best, [n for n in others if self._alike(role, best, n)])
-        )
+        merged = self._merge(best, [n for n in others if not agree and self._alike(role, best, n)])
         others = [name for name in others if name not in merged]
-        for other in others if flag else ():
+        for other in others if role in _FLAGS else ():
             is_doubted = (found[best], found[other]) == (Evidence.AGAINST, Evidence.FOR)
-            if (is_doubted or standings[other] == standings[best]) and not (
-                agree and agree(best, other)
-            ):
-                raise InputError(
-                    f"{self.table.name}: {quoted(best)} and {quoted(other)} could both be the "
-                    f"{role}, and they differ: {self._values(best)} against "
-                    f"{self._values(other)}. Pass {flag} to choose."
+            is_close = is_doubted or standings[other] == standings[best]
+            if is_close and not (agree and agree(best, other)):
+                raise self.table.refusal(
+                    f"{quoted(best)} and {quoted(other)} could both be the {role}, and they "
+                    f"differ: {self.values(best)} against {self.values(other)}. "
+                    f"Pass {_FLAGS[role]} to choose."
                 )
         signs = ["name"] * (rank(role, best) < UNNAMED) + ["values"] * (found[best] is Evidence.FOR)
-        reason = f"by its {' and '.join(signs) or 'values'}"
-        return self.take(
-            role, best, reason + (f", over {listed(others, 4)}" * bool(others)), merged
-        )
+        over = f", over {listed(others, 4)}" if others else ""
+        return self.take(role, best, f"by its {' and '.join(signs) or 'values'}{over}", merged)
 
-    def by_flag(self, role: str, flag: str, given: str | None) -> None:
+    def by_flag(self, role: str, given: str | None) -> None:
         if given is None or (given.casefold() == "none" and role in ("time", "type", "rating")):
             return
-        column = self.table.named(given, flag)
+        if (column := self.table.named(given, flag := _FLAGS[role])) is None:
+            return
         if column not in self.free:
             fault = "already has another use" if column in self.table.columns else "is empty"
-            raise InputError(
-                f"{self.table.name}: column {quoted(given)} {fault}. Give {flag} another."
-            )
-        same = [
-            name for name in self.free if name != column and last_step(name) == last_step(column)
-        ]
+            raise self.table.refusal(f"column {quoted(given)} {fault}. Give {flag} another.")
+        same = [own for own in self.free if own != column and last_step(own) == last_step(column)]
         self.take(role, column, f"named by {flag}", self._merge(column, same))
 
     def take(self, role: str, column: str, reason: str, merged: Sequence[str] = ()) -> str:
         """`merged` are other columns that were folded into this one."""
         # A part without the column would lose all its rows, or their order, without a word.
         for part in self.table.parts if role in _REQUIRED else ():
-            is_all_guests = part.format == "JSON" and any(ranked(who, part.names) for who in WHO)
+            is_all_guests = "JSON" in part.format and any(ranked(who, part.names) for who in WHO)
             if {column, *merged}.isdisjoint(part.names) and not (role == "user" and is_all_guests):
                 raise InputError(
                     f"{part.name} has no column {quoted(column)}, which other parts have. "
@@ -146,20 +139,18 @@ class ColumnChooser:
         self.reasons[role] = reason + (f", with {listed(merged)}" if merged else "")
         return column
 
-    def missing(self, role: str, flag: str, needed_by: str = "") -> InputError:
+    def missing(self, role: str, remark: str = "") -> InputError:
         fault = f"no column has a usual name for the {role}"
         for name in ranked(role, self.table.names)[:1]:
-            held = f"holds {self._values(name)}" if name in self.table.columns else "is empty"
+            held = f"holds {self.values(name)}" if name in self.table.columns else "is empty"
             fault = f"column {quoted(name)} {held}, and was not taken for the {role}"
-        fault += f", which {needed_by} needs" if needed_by else ""
-        return InputError(
-            f"{self.table.name}: {fault}. Pass {flag} with one of {listed(self.table.names, 30)}."
-        )
+        choices = listed(self.table.names, 30)
+        return self.table.refusal(f"{fault}{remark}. Pass {_FLAGS[role]} with one of {choices}.")
 
-    def _values(self, name: str) -> str:
-        return listed(
-            as_text(self.table.frame[name].drop_nulls()[:99]).unique(maintain_order=True)[:3]
-        )
+    def values(self, name: str) -> str:
+        """A few of a column's values, for a message."""
+        first = as_text(self.table.frame[name].drop_nulls()[:99])
+        return listed(first.unique(maintain_order=True)[:3])
 
     def _alike(self, role: str, best: str, other: str) -> bool:
         """Whether another column may hold the same thing in other rows, as an order's list does."""
@@ -173,8 +164,7 @@ class ColumnChooser:
         for other in others:
             cells, more = self.table.text(column), self.table.text(other)
             if not (cells != more).any():
-                frame = self.table.frame.drop(other)
-                frame = frame.with_columns(cells.fill_null(more)) if cells.has_nulls() else frame
-                self.table = replace(self.table, frame=frame)
+                filled = [cells.fill_null(more)] if cells.has_nulls() else []
+                self.table.frame = self.table.frame.drop(other).with_columns(filled)
                 merged.append(other)
         return merged

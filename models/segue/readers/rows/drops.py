@@ -4,7 +4,6 @@ import numpy as np
 import polars as pl
 
 from segue.arrays import Bools, Ints
-from segue.errors import InputError
 from segue.readers.formats.header import FAULT
 from segue.readers.sources.table import RawTable
 from segue.readers.wording import quoted
@@ -62,9 +61,8 @@ class Drops:
         remedy = "Mend them"
         if "unreadable time" in self.broken:
             remedy += ", say how times are written with --date-format and --timezone"
-        raise InputError(
-            f"{self._table.name}: {broken:,} of {rows:,} rows are broken, over the limit of "
-            f"{limit:g}%.\n"
+        raise self._table.refusal(
+            f"{broken:,} of {rows:,} rows are broken, over the limit of {limit:g}%.\n"
             + "".join(f"  {self.describe(reason)}\n" for reason in self.broken)
             + f"{remedy}, or pass --max-broken-percent {-(-broken * 100 // rows)} to skip them."
         )

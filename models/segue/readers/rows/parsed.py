@@ -4,21 +4,91 @@ The frame has `user_id`, `item_id`, `timestamp`, `event_type`, `is_guest`, `stan
 A column that the log has nothing for is of type Null.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 import polars as pl
 
-from segue.data.event_log import EventLog
+from segue.data.context import context_value
+from segue.data.event_log import EventLog, ItemTable
 from segue.data.ratings import LOW_RATING_TYPE
+from segue.data.read_report import Report, whole_if_possible
 from segue.readers.cells.ids import Coded
 from segue.readers.cells.numbers import read_numbers
+from segue.readers.formats.header import LINE
 from segue.readers.rows.choosing import ColumnChooser
+from segue.readers.rows.interest import LIKE, NOT_LIKED, LogRows
+from segue.readers.rows.titles import titles_in_log
+from segue.readers.wording import quoted
 
-LOW_RATING, DISLIKE, LIKE = -2, -1, 1
-"""A row's stance towards its item. A purchase is a like, and any other interest is 0."""
 EVENT = ("user_id", "item_id", "timestamp", "event_type")
+SAMPLE_ROWS = 5
+TIES_SAMPLE = 100_000
 
 
-def in_order(rows: pl.DataFrame, columns: ColumnChooser) -> pl.DataFrame:
+class ParsedLog(NamedTuple):
+    name: str
+    rows: pl.DataFrame
+    """The events and the dislikes, in order."""
+    titles: ItemTable | None
+    report: Report
+
+
+def parse(columns: ColumnChooser) -> ParsedLog:
+    """One source's log. Its report still lacks the figures that `recounted` gives."""
+    read, table = LogRows(columns), columns.table
+    users, types, times, drops = read.users, read.types, read.times, read.drops
+    rows = pl.select(
+        user_id=users.cells(),
+        item_id=read.items.cells(),
+        timestamp=times.seconds if times else None,
+        event_type=types.cells() if types else None,
+        is_guest=users.where(users.values.is_in(read.guest_ids.implode())),
+        stance=read.stances,
+        context=_context(columns),
+    ).with_row_index("row")
+    ordered = _in_order(rows.filter(drops.kept | (read.stances < 0)), columns)
+    why = (
+        "they repeat another row's user, item, time and type. If they are separate events, "
+        "pass --time-column with a finer time."
+    )
+    repeated = _duplicates(ordered.filter(pl.col("stance") >= 0), columns).implode()
+    drops.drop("duplicate", rows["row"].is_in(repeated), why)
+    titles = titles_in_log(columns, rows["row", "item_id"].filter(drops.kept))
+    sample = rows.select(EVENT)[np.flatnonzero(drops.kept)[:SAMPLE_ROWS]].to_dicts()
+    type_names = filter(None, types.values if types else ())
+    report = Report(
+        rows=len(table.frame),
+        files=len(table.parts),
+        format=table.parts[0].format,
+        columns={**dict.fromkeys(("user", "item", "time", "type")), **columns.chosen},
+        column_reasons=columns.reasons,
+        dropped=drops.counts,
+        dropped_examples=drops.examples,
+        event_meanings={name: read.meanings.of(name).value for name in type_names},
+        sample=[
+            row | {"timestamp": times and whole_if_possible(row["timestamp"])} for row in sample
+        ],
+        rating_scale=read.rating_scale,
+        notes=tuple(dict.fromkeys(note for part in table.parts for note in part.notes)),
+        warnings=(*drops.warnings(), *table.warnings),
+    )
+    usable = ordered.filter(~pl.col("row").is_in(repeated))
+    return ParsedLog(table.name, usable, titles, report)
+
+
+def _context(columns: ColumnChooser) -> pl.Series | None:
+    table, context = columns.table, {}
+    for name in columns.options.context_columns:
+        context[name] = pl.Series(dtype=pl.Categorical).clear(len(table.frame))
+        if (column := table.named(name, "--context-columns")) and column in table.columns:
+            coded = Coded.of(table.text(column))
+            values = pl.Series([*map(context_value, coded.values), None], dtype=pl.Categorical)
+            context[name] = values.gather(coded.codes)
+    return pl.DataFrame(context).to_struct() if context else None
+
+
+def _in_order(rows: pl.DataFrame, columns: ColumnChooser) -> pl.DataFrame:
     """By user and time, then by any sequence number within its session or order, then by `row`."""
     table, chosen = columns.table, columns.chosen
     keys = [pl.col("user_id"), *([pl.col("timestamp")] if "time" in chosen else [])]
@@ -29,21 +99,33 @@ def in_order(rows: pl.DataFrame, columns: ColumnChooser) -> pl.DataFrame:
     return rows.sort(keys, maintain_order=True)
 
 
-def tied_rows(rows: pl.DataFrame) -> pl.DataFrame:
-    """Of sorted rows, those that share a user and a time with another. `tie` numbers the groups."""
+def _duplicates(events: pl.DataFrame, columns: ColumnChooser) -> pl.Series:
+    """Of sorted events, the rows equal to another in session, order and sequence as well."""
     user, time = pl.col("user_id").to_physical(), pl.col("timestamp").cast(pl.Float64)
     follows = ((user == user.shift()) & (time == time.shift())).fill_null(False)
-    return rows.with_columns(tie=(~follows).cum_sum()).filter(follows | follows.shift(-1))
-
-
-def duplicates(tied: pl.DataFrame, columns: ColumnChooser) -> pl.Series:
-    """The tied rows that repeat another's item, type, session, order and sequence too."""
+    tied = events.with_columns(tie=(~follows).cum_sum()).filter(follows | follows.shift(-1))
+    if "sequence" not in columns.chosen and len(tied) > len(events) / 2:
+        _warn_of_ties(tied.head(TIES_SAMPLE), len(tied) / len(events), columns)
     roles = [role for role in ("session", "order", "sequence") if role in columns.chosen]
     pairs = tied["tie"].cast(pl.Int64) * 2**31 + tied["item_id"].to_physical()
     equal = tied.filter(pairs.is_duplicated())  # A quick pass that leaves few rows to compare.
     details = {role: columns.table.frame[columns.chosen[role]][equal["row"]] for role in roles}
     same = pl.struct("tie", "item_id", "event_type", *roles)
     return equal.with_columns(**details).filter(~same.is_first_distinct())["row"]
+
+
+def _warn_of_ties(tied: pl.DataFrame, share: float, columns: ColumnChooser) -> None:
+    """The lines of one order, or the items of one record, are meant to share a time."""
+    unexplained = follows = tied["tie"].diff() == 0
+    for name in filter(None, (LINE, columns.chosen.get("order"))):
+        cells = columns.table.frame[name][tied["row"]]
+        unexplained &= (cells != cells.shift()).fill_null(True)
+    if unexplained.sum() > follows.sum() / 2:
+        columns.table.warnings.append(
+            f"{share:.0%} of events share their time in {quoted(columns.chosen['time'])} with "
+            "another by the same user, and nothing orders them but their place in the file. "
+            "Pass --time-column if there is a finer time."
+        )
 
 
 def to_log(rows: pl.DataFrame) -> EventLog:
@@ -75,7 +157,7 @@ def _standing_dislikes(rows: pl.DataFrame) -> pl.DataFrame:
     last_like = pl.when(stance == LIKE).then(when).max().over("user_id", "item_id")
     rows = rows.filter(stance != 0).with_row_index("place")
     rows = rows.filter(stance < 0, (when >= last_like).fill_null(True))
-    kind = pl.when(stance == LOW_RATING).then(pl.lit(LOW_RATING_TYPE))
+    kind = pl.when(stance == NOT_LIKED).then(pl.lit(LOW_RATING_TYPE))
     return rows.select(
         pl.col("user_id", "item_id").cast(pl.String),
         time.fill_null(np.nan),

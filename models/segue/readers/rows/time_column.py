@@ -18,10 +18,11 @@ from segue.readers.wording import quoted
 _CLOCK = r"(?i)^(1899-12-3\d )?\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([ap]m)?$"
 
 
-def choose_time(columns: ColumnChooser, options: ReadOptions) -> Times | None:
+def choose_time(columns: ColumnChooser) -> Times | None:
+    options, warn = columns.options, columns.table.warnings.append
     if options.time_column and "time" not in columns.chosen:
         return None
-    read, faults = _read_candidates(columns, options)
+    read, faults = _read_candidates(columns)
     users = columns.sample(columns.chosen["user"])
     varying = {name: variety(users, columns.sample(read[name].seconds)) for name in read}
     constant = [name for name, (varied, repeated) in varying.items() if repeated > 1 and not varied]
@@ -39,11 +40,12 @@ def choose_time(columns: ColumnChooser, options: ReadOptions) -> Times | None:
         both_fine = _fineness(read[one])[0] and _fineness(read[other])[0]
         return (apart > (0.6 if both_fine else 1.6) * DAY).sum() <= len(apart) / 100
 
-    best = columns.choose("time", "--time-column", judge, read, agree=agree)
+    best = columns.choose("time", judge, read, agree=agree)
     for name, fault in faults.items():
         if best not in read or not read[best].are_dates or _rank(name) < _rank(best):
             raise fault
     if best not in read:
+        warn("No time column was found, so row order is used, oldest first. See --time-column.")
         return None
     reason, others = columns.reasons["time"], [name for name in read if read[name].are_dates]
     for other in others if len(read) > 1 else ():
@@ -61,6 +63,10 @@ def choose_time(columns: ColumnChooser, options: ReadOptions) -> Times | None:
             reason += f", with {quoted(other)} in {gaps.sum():,} rows"
     zone = "" if times.is_absolute or not times.are_dates else f", in {options.timezone or 'UTC'}"
     columns.take("time", best, f"{reason}; {times.spelling}{zone}")
+    if not times.are_dates:
+        warn(f"Column {quoted(best)} holds small numbers. They were read as seconds.")
+    elif columns.table.has_header and not (options.time_column or names.has_role(best, "time")):
+        warn(f"Column {quoted(best)} was taken for the time. See --time-column.")
     return times
 
 
@@ -68,24 +74,16 @@ def _rank(name: str) -> int:
     return names.rank("time", name)
 
 
-def _read_candidates(
-    columns: ColumnChooser, options: ReadOptions
-) -> tuple[dict[str, Times], dict[str, InputError]]:
+def _read_candidates(columns: ColumnChooser) -> tuple[dict[str, Times], dict[str, InputError]]:
     """The columns that may be the time, and why those that can't be read can't."""
-    table, given = columns.table, columns.chosen.get("time")
+    table, options, given = columns.table, columns.options, columns.chosen.get("time")
     samples = {name: as_text(spread_sample(table.frame[name])) for name in columns.free}
+    dated = [name for name in samples if samples[name].str.contains(names.DATE_AND_CLOCK).all()]
     proposed = [
-        name
-        for name in sorted(samples, key=_rank)
-        if names.has_role(name, "time")
-        or names.hints_at_time(name)
-        or not table.has_header
-        or (
-            samples[name].str.contains(names.DATE_AND_CLOCK).all()
-            and not names.is_another_time(name)
-        )
+        name for name in sorted(samples, key=_rank) if names.may_be_time(name, name in dated)
     ]
-    clocks = [name for name in proposed if samples[name].str.contains(_CLOCK).all()]
+    clocks = proposed if table.has_header else list(samples)
+    clocks = [name for name in clocks if samples[name].str.contains(_CLOCK).all()]
     read, faults = {}, {}
     for name in [given] if given else proposed if table.has_header else []:
         try:

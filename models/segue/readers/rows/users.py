@@ -33,19 +33,14 @@ _NEVER_A_PERSON = (
 _PERHAPS_A_PERSON = r"(?i)^\W*(0+(\.0+)?|null|none|nil|nan|n/?a)\W*$"
 
 
-def read_users(
-    columns: ColumnChooser, seconds: Floats | None, guest_ids: tuple[str, ...], warnings: list[str]
-) -> tuple[Coded, pl.Series]:
-    """Each row's user, and those of the users that stand for one session or one order.
-
-    `guest_ids` are the placeholders that --guest-ids names.
-    """
+def read_users(columns: ColumnChooser, seconds: Floats | None) -> tuple[Coded, pl.Series]:
+    """Each row's user, and those of the users that stand for one session or one order."""
+    table, guest_ids, warnings = columns.table, columns.options.guest_ids, columns.table.warnings
     roles = [role for role in FALLBACKS if role in columns.chosen]
 
     @cache
     def read(role: str) -> Coded:
-        table, column = columns.table, columns.chosen[role]
-        ids = read_ids(table, column, warnings)
+        ids = read_ids(table, column := columns.chosen[role])
         if [name.casefold() for name in guest_ids] == ["none"]:
             return ids
         finer = roles[roles.index(role) + 1 :] if role in roles else roles
@@ -78,7 +73,7 @@ def read_users(
         owners = np.where(missing, np.append(owner, np.int32(-1))[identity.codes], owners)
         filled = owners[missing & (owners >= 0)]
         joined = int((filled < len(names)).sum())
-        _report(columns, role, joined, len(filled) - joined, warnings)
+        _report(columns, role, joined, len(filled) - joined)
         names = pl.concat([names, new_names])
         if is_last_resort or role in _SHORT_LIVED:
             guests = pl.concat([guests, new_names])
@@ -109,17 +104,12 @@ def _find_placeholders(
     is_user: bool,
     warnings: list[str],
 ) -> pl.Series:
-    """Which IDs stand for many people.
-
-    `named` are those that a flag names. `finer` holds the shorter-lived identities, by role.
-    """
+    """The IDs that a flag `named`, or that stand for many by their shorter-lived `finer` ones."""
     found = (named | ids.values.str.contains(_NEVER_A_PERSON)).to_numpy().copy()
     doubtful = ids.values.str.contains(_PERHAPS_A_PERSON).to_numpy().copy()
-    # Where IDs count up from 0, the 0 is as good as any other.
     zero = doubtful & (ids.values == "0").to_numpy() & ("1" in ids.values)
-    doubtful &= ~zero
-    if not is_user:
-        found |= doubtful
+    doubtful &= ~zero  # Where IDs count up from 0, the 0 is as good as any other.
+    found |= doubtful & (not is_user)
     events = np.bincount(ids.codes + 1, minlength=len(found) + 1)[1:]
     busy = (events >= BUSY_SHARE * len(ids.codes)) & bool(finer)
     suspects = (doubtful | zero | busy) & ~found
@@ -169,7 +159,7 @@ def _is_several_a_day(count: int, rows: Bools, seconds: Floats | None) -> bool:
     return count >= TILL_ORDERS_A_DAY * len(np.unique(moments // DAY))
 
 
-def _report(columns: ColumnChooser, role: str, joined: int, own: int, warnings: list[str]) -> None:
+def _report(columns: ColumnChooser, role: str, joined: int, own: int) -> None:
     rows = len(columns.table.frame)
     outcomes = {
         f"were given to the one user who has the same {role}": joined,
@@ -179,7 +169,7 @@ def _report(columns: ColumnChooser, role: str, joined: int, own: int, warnings: 
         if count:
             columns.reasons[role] += f"; {count:,} rows with no user {outcome}"
         if count > NOTABLE_SHARE * rows:
-            warnings.append(
+            columns.table.warnings.append(
                 f"{count:,} of {rows:,} rows ({count / rows:.0%}) have no user, and {outcome} in "
                 f"{quoted(columns.chosen[role])}. Pass --user-column if another column names them."
             )

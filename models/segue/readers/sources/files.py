@@ -29,8 +29,8 @@ class NoRowsError(InputError):
 @dataclass(frozen=True)
 class File:
     path: str
-    size: int | None
-    """None for a pipe."""
+    size: int
+    """0 for a pipe."""
     open: Callable[[], AbstractContextManager[Any]]
 
     @property
@@ -76,11 +76,12 @@ def _on_disk(path: Path) -> list[File] | None:
         paths = [path]
     else:
         matches = map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
-        paths = [part for part in matches if part.is_file() and not _NOT_DATA.match(part.name)]
-        if not paths:
+        if not (
+            paths := [one for one in matches if one.is_file() and not _NOT_DATA.match(one.name)]
+        ):
             return None
     return [
-        File(str(part), part.stat().st_size if part.is_file() else None, partial(io.FileIO, part))
+        File(str(part), part.stat().st_size * part.is_file(), partial(io.FileIO, part))
         for part in paths
     ]
 
@@ -98,10 +99,8 @@ def _on_s3(url: str) -> list[File] | None:
         matches = (key for key in objects if fnmatchcase(key, bucket.key))
         if not (keys := [key for key in matches if not _NOT_DATA.match(PurePath(key).name)]):
             return None
-    return [
-        File(f"{s3.SCHEME}{bucket.name}/{key}", sizes[key], partial(bucket.open, key))
-        for key in keys
-    ]
+    root = f"{s3.SCHEME}{bucket.name}/"
+    return [File(root + key, sizes[key], partial(bucket.open, key)) for key in keys]
 
 
 def _data_in_folder(relative_paths: Iterable[PurePath]) -> list[PurePath]:

@@ -2,7 +2,8 @@
 
 import codecs
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import PurePath
 from typing import Any, TypeAlias
@@ -12,9 +13,10 @@ import webencodings
 
 from segue.errors import InputError
 from segue.readers.formats.delimited import read_delimited
-from segue.readers.formats.header import FAULT, HEAD_ROWS, LINE, Part, WantedColumns
+from segue.readers.formats.header import FAULT, LINE, Part, WantedColumns
+from segue.readers.formats.limits import HEAD_ROWS
 from segue.readers.formats.nested import typed_part
-from segue.readers.formats.packed_cells import with_cells_expanded
+from segue.readers.formats.packed_cells import expand_cells
 from segue.readers.formats.records import read_json
 from segue.readers.formats.xml import read_xml
 from segue.readers.names import key, last_step
@@ -28,28 +30,35 @@ Source: TypeAlias = Any
 
 MOST_PARQUET_ROWS = 500_000_000
 
+_EXPORT_COLUMNS = {"user_id", "item_id", "timestamp", "event_type", "request_id", "received_at"}
 _OTHER_COMPRESSION = re.compile(
     rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a|.{257}ustar", re.S
 )
 _XML_START = re.compile(rb"\s*<(\?xml|!--|!DOCTYPE|(rss|feed)\b|[\w:]+( [^<>]*)?>\s*<\w)")
 _JSON_START = re.compile(rb'\s*(?:(?:```|#|//).*\s+)*+(\{\s*["}]|\[\s*[\[\]{])')
-_TOTAL = re.compile(r"(?i)((grand |sub)?totals?|sum|summe|gesamt|totale):?")
-_DECORATION = re.compile(r"[-=+:| ]{3,}|```\w*|\(?\d+ rows?( affected| selected)?[.)]?|# .*")
 
 
-@dataclass(frozen=True)
+@dataclass
 class RawTable:
     """Cells are trimmed text, lists of text, or a typed source's own numbers and times."""
 
     name: str
     parts: list[Part]
     frame: pl.DataFrame
+    warnings: list[str]
+    may_lack: Collection[str] = ()
+    """The columns that flags name for another log's sake."""
+
+    @property
+    def is_export(self) -> bool:
+        """Whether these are the events that `segue export` writes."""
+        return set(self.names) >= _EXPORT_COLUMNS
 
     @property
     def columns(self) -> list[str]:
         """The loaded columns that hold anything."""
-        cells = self.frame.drop(LINE, FAULT)
-        return [column.name for column in cells if column.null_count() < len(column)]
+        filled = (cells.name for cells in self.frame if cells.null_count() < len(cells))
+        return [name for name in filled if name not in (LINE, FAULT)]
 
     @property
     def names(self) -> list[str]:
@@ -71,14 +80,15 @@ class RawTable:
         matches = matches or [own for own in names if last_step(own) == key(name)]
         return matches[0] if len(matches) == 1 else None
 
-    def named(self, name: str, flag: str) -> str:
-        """As `find`, for a column that must be there."""
-        if (column := self.find(name)) is None:
-            raise InputError(
-                f"{self.name} has no column {quoted(name)}. "
-                f"Give {flag} one of {listed(self.names, 30)}."
-            )
+    def named(self, name: str, flag: str) -> str | None:
+        """As `find`, but a column must be there unless the table may lack it."""
+        if (column := self.find(name)) is None and name not in self.may_lack:
+            choices = f"Give {flag} one of {listed(self.names, 30)}."
+            raise InputError(f"{self.name} has no column {quoted(name)}. {choices}")
         return column
+
+    def refusal(self, message: str) -> InputError:
+        return InputError(f"{self.name}: {message}")
 
     def where(self, row: int) -> str:
         for part in self.parts:
@@ -116,7 +126,7 @@ def read_raw(source: Source, wanted: WantedColumns) -> RawTable:
         ) from error
     except pl.exceptions.PolarsError as error:
         raise InputError(f"{name} can't be read as a table ({cause(error)}).") from error
-    parts = [part for part in map(_without_footer, found) if len(part.frame)]
+    parts = [part for part in found if len(part.frame)]
     if not parts:
         raise NoRowsError(f"{name} has no rows of data. Check the export that made it.")
     for part in parts:
@@ -124,8 +134,12 @@ def read_raw(source: Source, wanted: WantedColumns) -> RawTable:
             raise InputError(
                 f"{part.name} has no table in its first {HEAD_ROWS} lines. Remove what is above it."
             )
-    parts = [with_cells_expanded(part, wanted) for part in parts]
-    parts = [_with_names_of(parts[0], part) for part in parts]
+        expand_cells(part, wanted)
+        # Let "User ID" in one part be "user_id" in another.
+        free = {key(own): own for own in parts[0].names if own not in part.names}
+        spelling = {own: free.pop(key(own), own) for own in part.names if own not in parts[0].names}
+        part.names = [spelling.get(own, own) for own in part.names]
+        part.frame = part.frame.rename(spelling, strict=False)
     try:
         frame = pl.concat([part.frame for part in parts], how="diagonal_relaxed")
     except pl.exceptions.PolarsError as error:
@@ -133,7 +147,8 @@ def read_raw(source: Source, wanted: WantedColumns) -> RawTable:
             f"The parts of {name} hold different kinds of value in one column ({cause(error)}). "
             "Export them all the same way."
         ) from error
-    return RawTable(name, parts, frame)
+    warnings = dict.fromkeys(message for part in parts for message in part.warnings)
+    return RawTable(name, parts, frame, list(warnings))
 
 
 def _read_file(file: File, wanted: WantedColumns) -> list[Part]:
@@ -192,31 +207,3 @@ def _read_parquet(data: bytes, file: File, wanted: WantedColumns) -> Part:
         pl.lit(folders[name]).alias(name) for name in folders if name not in own
     )
     return typed_part(table, file.name, "Parquet", wanted)
-
-
-def _without_footer(part: Part) -> Part:
-    """Leave out a totals row, and the rules and row counts that tools print around a table."""
-    frame, notes = part.frame, list(part.notes)
-    if not part.format.startswith(("text", "workbook")):
-        return part
-    cells = frame.drop(LINE, FAULT)
-    edges = sorted({0, len(frame) - 3, len(frame) - 2, len(frame) - 1})
-    for row in reversed([row for row in edges if 0 <= row < len(frame)]):
-        filled = {name: cell for name, cell in cells.row(row, named=True).items() if cell}
-        if not filled:
-            continue
-        (column, label), *_ = filled.items()
-        sums = not any(re.search(r"[^\W\d]{4}|\d:\d", cell) for cell in list(filled.values())[1:])
-        is_total = _TOTAL.fullmatch(label) and sums and (cells[column] == label).sum() == 1
-        if (is_total and row > 0) or all(map(_DECORATION.fullmatch, filled.values())):
-            notes.append(f"Line {frame[LINE][row]:,} ({quoted(label)}) is not data.")
-            frame = pl.concat([frame[:row], frame[row + 1 :]])
-    return replace(part, frame=frame, notes=tuple(notes))
-
-
-def _with_names_of(first: Part, part: Part) -> Part:
-    """Let "User ID" in one part be "user_id" in another."""
-    free = {key(name): name for name in first.names if name not in part.names}
-    spelling = {name: free.pop(key(name), name) for name in part.names if name not in first.names}
-    names = [spelling.get(name, name) for name in part.names]
-    return replace(part, frame=part.frame.rename(spelling, strict=False), names=names)
