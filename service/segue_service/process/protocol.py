@@ -1,11 +1,11 @@
-"""uvicorn's HTTP protocol, with two additions that use only asyncio's and httptools' interfaces.
+"""uvicorn's httptools protocol, with a limit on the URL and headers.
 
-The URL and headers have a limit, without which one endless header would fill the worker's memory.
-uvicorn's other parser, h11, has one, but is much slower. And a reply leaves in one write, not two.
+Without one, an endless header would fill the worker's memory. uvicorn has such a limit only with
+its other parser, h11, which costs well over a tenth: see the row `h11` of `benchmarks serving`.
+This overrides only callbacks of asyncio and httptools.
 """
 
 import asyncio
-from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
@@ -26,7 +26,7 @@ class HttpProtocol(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         self._connection = transport
-        super().connection_made(cast(asyncio.Transport, _PairedWrites(transport)))
+        super().connection_made(transport)
 
     def data_received(self, data: bytes) -> None:
         while data and not self._connection.is_closing():
@@ -45,35 +45,3 @@ class HttpProtocol(HttpToolsProtocol):
     def on_body(self, body: bytes) -> None:
         self._room = MAX_HEAD_BYTES
         super().on_body(body)
-
-
-class _PairedWrites:
-    """A transport that holds a write, such as a reply's head, to send it with the next.
-
-    Written apart, the head and the body each wake the caller, which slows a fast model's answer.
-    """
-
-    def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport, self._held = transport, b""
-        self._loop = asyncio.get_running_loop()
-        self.is_closing = transport.is_closing
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._transport, name)
-
-    def write(self, data: bytes) -> None:
-        if self._held:
-            self._held += data
-            self._flush()
-        else:
-            self._held = data
-            self._loop.call_soon(self._flush)
-
-    def close(self) -> None:
-        self._flush()
-        self._transport.close()
-
-    def _flush(self) -> None:
-        data, self._held = self._held, b""
-        if data and not self.is_closing():
-            self._transport.write(data)
