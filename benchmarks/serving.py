@@ -3,7 +3,8 @@
 In each round, every row gets a second of one caller, a second of 64 callers, and a second of
 requests that arrive at half of the rate that those reached. Ratios are taken within a round, and
 figures are medians of the rounds. Segue's metrics and access log are on. The row `live` is `blend`
-on a server that has been sent events. It needs wrk, and the extra `bench`.
+on a server that has been sent events. The rows `h11` and `routed` are `popular` without each of
+Segue's two departures from uvicorn and FastAPI, and are left out unless named. It needs wrk, and the extra `bench`.
 """
 
 import contextlib
@@ -21,6 +22,7 @@ from benchmarks.harness.figures import print_header, print_row
 from benchmarks.harness.load import message
 from benchmarks.harness.logs import read_histories
 from benchmarks.harness.services import (
+    ON_SERVER_CORE,
     become_the_load,
     peer_server,
     resident_mb,
@@ -29,6 +31,7 @@ from benchmarks.harness.services import (
 )
 from benchmarks.harness.wrk import Target, ratio, wrk
 from segue.bundle.opening import Bundle
+from servers import serving
 
 DEADLINE_MS = "30000"
 """So long that no server refuses a request."""
@@ -46,6 +49,7 @@ MODELS = {
     "live": {"model": "blend"},
     "inline": {"model": "epic", "mode": "inline"},
 }
+VARIANTS = ("h11", "routed")
 OTHER = "the other release's "
 LIVE_EVENTS = 1_000
 CHART_SHARES = (0.25, 0.5, 0.75, 0.9)
@@ -82,6 +86,10 @@ def start_all(stack, options, histories):
             targets[name] = both[0]
         else:
             print("The row `live` is left out, as events changed none of this bundle's lists.")
+    for name in filter(options.rows.__contains__, VARIANTS):
+        command = [*ON_SERVER_CORE, sys.executable, "-m", "benchmarks.harness.variants", name]
+        server = stack.enter_context(serving(options.bundle, segue=command))
+        targets[name] = target(server.url, MODELS["popular"])
     return targets, frozen
 
 
@@ -171,7 +179,8 @@ def cpu_name():
 def main():
     parser = bundle_parser(__doc__)
     add_other_release(parser)
-    parser.add_argument("--rows", nargs="+", choices=[*PEERS, *MODELS], default=[*PEERS, *MODELS])
+    rows = [*PEERS, *MODELS]
+    parser.add_argument("--rows", nargs="+", choices=[*rows, *VARIANTS], default=rows)
     parser.add_argument("--rounds", type=int, default=5, help="of three seconds for each row")
     parser.add_argument("--chart", type=Path, help="a PNG of p99 against load: 4 s for each row")
     options = parser.parse_args()

@@ -5,6 +5,9 @@ from contextlib import contextmanager
 
 from pydantic import ValidationError
 
+SHORTCUT, FULL_CHECK = "[shortcut]", "[full check]"
+"""Tags for a union's two ways to check one value. Only the second's faults are described."""
+
 
 class SegueError(Exception):
     """A fault in what Segue was given. The command line prints it and exits 2."""
@@ -40,9 +43,9 @@ def needs_extra(extra: str) -> Iterator[None]:
 def describe(error: ValidationError, most: int = 3) -> str:
     """Name the first few fields at fault, without echoing their values."""
     faults = error.errors(include_url=False, include_input=False, include_context=False)
-    lines = []
+    faults, lines = [fault for fault in faults if SHORTCUT not in fault["loc"]] or faults, []
     for fault in faults[:most]:
-        field = ".".join(str(part)[:64] for part in fault["loc"])
+        field = ".".join(str(part)[:64] for part in fault["loc"] if part != FULL_CHECK)
         cause = "unknown field" if fault["type"] == "extra_forbidden" else fault["msg"]
         cause = cause.removeprefix("Value error, ")
         lines.append(f"{field}: {cause}" if field else cause)

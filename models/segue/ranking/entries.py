@@ -11,17 +11,20 @@ from pydantic import (
     Field,
     PlainValidator,
     StringConstraints,
+    Tag,
     TypeAdapter,
     ValidationError,
     ValidatorFunctionWrapHandler,
     WrapValidator,
     with_config,
 )
+from pydantic.json_schema import SkipJsonSchema
 from typing_extensions import TypedDict
 
 from segue.data.context import MOST_CONTEXT_COLUMNS, context_value
 from segue.data.event_types import event_type_name
 from segue.data.moments import MAX_SECONDS_AHEAD, unix_seconds
+from segue.errors import FULL_CHECK, SHORTCUT
 
 MAX_HISTORY = 5_000
 MAX_ID_LENGTH = 256
@@ -102,7 +105,15 @@ def _as_entries(value: object, validate: ValidatorFunctionWrapHandler) -> object
     return validate(value)
 
 
-Entries = Annotated[list[Entry], Field(max_length=MAX_HISTORY), WrapValidator(_as_entries)]
+_AnyEntries = Annotated[list[Entry], Field(max_length=MAX_HISTORY), WrapValidator(_as_entries)]
+_OnlyEvents = Annotated[
+    list[_UsualEvent], Field(strict=True, fail_fast=True, max_length=MAX_HISTORY)
+]
+Entries = Annotated[
+    Annotated[SkipJsonSchema[_OnlyEvents], Tag(SHORTCUT)] | Annotated[_AnyEntries, Tag(FULL_CHECK)],
+    _FirstThatFits,
+]
+"""A list of nothing but events is read straight from JSON, with no call into Python."""
 
 
 def events_of_frame(history: Any) -> Any:

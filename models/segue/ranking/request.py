@@ -33,7 +33,8 @@ DEFAULT_K = _DefaultK(10)
 
 
 class _Fields(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+    # IDs are too many for the parser's cache of strings, where each miss costs time.
+    model_config = ConfigDict(extra="forbid", cache_strings="keys")
 
 
 class MaxShown(_Fields):

@@ -63,19 +63,17 @@ class Work(NamedTuple):
 class _Call:
     """The work of one HTTP call. Once any of it has started, the deadline no longer applies."""
 
-    size: int
+    results: list[Any]
+    unfinished: int
     done: asyncio.Future[None]
     queued_at: float
     has_started: bool = False
     leaving: asyncio.Future[object] | None = None
     """Done once the caller has left."""
-    results: dict[int, Any] = field(default_factory=dict)
 
 
-class _Entry(NamedTuple):
-    call: _Call
-    row: int
-    work: Work
+_Entry = tuple[_Call, int, Work]
+"""A call, and one piece of its work with its place in the results."""
 
 
 @dataclass(slots=True)
@@ -111,25 +109,29 @@ class Batcher:
             self._metrics.stages["queue"].observe(0)
             return works[0].lane.run([works[0].item])
         self._arrivals += 1
-        # An empty lane takes any call, however large, so an idle server completes any batch.
-        if max(map(self._wait_for, works), default=0) > FULL_AT * self._deadline:
-            await self._wait_to_refuse()
-            raise overloaded()
+        for work in works:
+            # An empty lane takes any call, however large, so an idle server completes any batch.
+            lane = self._lanes.get(work.lane)
+            if lane and lane.seconds * lane.slowdown > FULL_AT * self._deadline:
+                await self._wait_to_refuse()
+                raise overloaded()
         if not works:
             return []
-        call = _Call(len(works), loop.create_future(), perf_counter())
+        call = _Call([None] * len(works), len(works), loop.create_future(), perf_counter())
+        is_slow = False
         for row, work in enumerate(works):
             lane = self._lanes.get(work.lane) or self._open(work.lane)
-            lane.entries.append(_Entry(call, row, work))
+            lane.entries.append((call, row, work))
             lane.seconds += work.seconds
-        if caller.leaving and max(map(self._wait_for, works)) > WATCH_SECONDS:
+            is_slow |= lane.seconds * lane.slowdown > WATCH_SECONDS
+        if is_slow and caller.leaving:
             call.leaving = asyncio.ensure_future(caller.leaving())
         try:
             await call.done
         finally:
             if call.leaving:
                 call.leaving.cancel()
-        return [call.results[row] for row in range(call.size)]
+        return call.results
 
     async def in_thread(self, name: str, function: Callable[[], Result], caller: Caller) -> Result:
         """Run one slow function off the event loop, in the lane of this name."""
@@ -138,11 +140,6 @@ class Batcher:
         if isinstance(result := results[0], Exception):
             raise result
         return result
-
-    def _wait_for(self, work: Work) -> float:
-        """The seconds until all that is in this work's lane should be done."""
-        lane = self._lanes.get(work.lane)
-        return lane.seconds * lane.slowdown if lane else 0
 
     async def _wait_to_refuse(self) -> None:
         now = perf_counter()
@@ -160,8 +157,9 @@ class Batcher:
     async def _drain(self, key: LaneKey, lane: _Lane) -> None:
         taken = 0
         while lane.entries:
-            started, full = perf_counter(), key.full_batch * lane.entries[0].work.seconds
-            turn = min(max(SHORTEST_TURN_SECONDS, full), LONGEST_TURN_SECONDS)
+            started, (_, _, first) = perf_counter(), lane.entries[0]
+            full_batch = key.full_batch * first.seconds
+            turn = min(max(SHORTEST_TURN_SECONDS, full_batch), LONGEST_TURN_SECONDS)
             for _ in range(1 + int(min(turn, lane.seconds) / PASS_SECONDS)):
                 await asyncio.sleep(0)
             # A turn outlasts the work before it, or a flood would leave the models no time.
@@ -170,7 +168,7 @@ class Batcher:
                 await self._run_batch(key, batch)
                 self._turn_ended_at, taken = perf_counter(), taken + len(batch)
                 if lane.entries:  # A turn that was not full says little of a long queue's pace.
-                    done = sum(entry.work.seconds for entry in batch)
+                    done = sum([work.seconds for _, _, work in batch])
                     lane.slowdown += SMOOTHING * ((perf_counter() - started) / done - lane.slowdown)
         del self._lanes[key]
         self._is_quiet = taken <= 1 and not self._lanes
@@ -206,7 +204,7 @@ class Batcher:
         return batch
 
     async def _run_batch(self, key: LaneKey, batch: list[_Entry]) -> None:
-        items = [entry.work.item for entry in batch]
+        items = [work.item for _, _, work in batch]
         try:
             if key.in_thread:
                 results = await asyncio.wrap_future(self._thread.submit(key.run, items))
@@ -219,7 +217,8 @@ class Batcher:
             return
         for (call, row, _), result in zip(batch, results, strict=True):
             call.results[row] = result
-            if len(call.results) == call.size and not call.done.done():
+            call.unfinished -= 1
+            if not call.unfinished and not call.done.done():
                 call.done.set_result(None)
 
     def _check_quiet(self) -> None:
