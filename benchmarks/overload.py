@@ -7,6 +7,7 @@ one has callers who retry at once when they are refused. Status 0 is a request t
 connection, or had no reply 3 s after the run. It needs wrk.
 """
 
+import httpx
 import uvloop
 
 from benchmarks.harness.arguments import bundle_parser
@@ -36,21 +37,26 @@ def measure(server, model, histories, runs, seconds):
     # Few enough callers that none is refused.
     crowd = max(1, min(64, int(DEADLINE_MS / 4 / wrk(target, 1).median_ms)))
 
-    def report(load, capacity, run):
+    def report(load, run):
+        """Capacity is the mean of that before and after, as a shared machine's speed drifts."""
+        # A new connection is taken after all that were left waiting.
+        httpx.get(f"{url}/healthz", timeout=60, trust_env=False)
+        eventually(lambda: server.metric("segue_queue_depth") == 0)
+        capacities.append(wrk(target, crowd).rate)
+        capacity = (capacities[-2] + capacities[-1]) / 2
         ratios = run.rate / capacity, *(run.milliseconds(own) / DEADLINE_MS for own in (50, 99))
         print_row(model, load, f"{capacity:,.0f}", *(f"{own:.2f}" for own in ratios), run.statuses)
-        eventually(lambda: server.metric("segue_queue_depth") == 0)
 
+    capacities = [wrk(target, crowd).rate]
     for connections in [MOST_CONNECTIONS] * runs + [PROXY_CONNECTIONS]:
-        capacity = wrk(target, crowd).rate
         with Arrivals(url, connections) as arrivals:
-            flood = arrivals.at_rate(requests, 3 * capacity, seconds)
-        report(f"3 × capacity, on up to {connections:,} connections", capacity, flood)
-    callers = max(64, int(capacity * DEADLINE_MS / 1000))
+            flood = arrivals.at_rate(requests, 3 * capacities[-1], seconds, is_exact=False)
+        report(f"3 × capacity, on up to {connections:,} connections", flood)
+    callers = max(64, int(capacities[-1] * DEADLINE_MS / 1000))
     flood = uvloop.run(retrying(url, requests, seconds, callers))
-    report(f"{callers:,} callers retry at once", capacity, flood)
+    report(f"{callers:,} callers retry at once", flood)
     with Arrivals(url) as arrivals:
-        report("then half of capacity", capacity, arrivals.at_rate(requests, capacity / 2, 1))
+        report("then half of capacity", arrivals.at_rate(requests, capacities[-1] / 2, 1))
 
 
 def main():

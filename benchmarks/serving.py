@@ -4,7 +4,8 @@ In each round, every row gets a second of one caller, a second of 64 callers, an
 requests that arrive at half of the rate that those reached. Ratios are taken within a round, and
 figures are medians of the rounds. Segue's metrics and access log are on. The row `live` is `blend`
 on a server that has been sent events. The rows `h11` and `routed` are `popular` without each of
-Segue's two departures from uvicorn and FastAPI, and are left out unless named. It needs wrk, and the extra `bench`.
+Segue's two departures from uvicorn and FastAPI, and are left out unless named.
+It needs wrk, and the extra `bench`.
 """
 
 import contextlib

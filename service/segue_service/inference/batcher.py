@@ -27,15 +27,16 @@ LONGEST_TURN_SECONDS = 0.025
 MAX_BATCH = 256
 PASS_SECONDS = 0.001
 """Before a turn the event loop makes one pass for each so much of its work, to send replies, read
-requests and run other lanes. uvloop accepts one connection in each pass, so this also bounds the
-time that a flood of new connections can take."""
+requests and run other lanes. uvloop accepts one connection in each pass."""
+FLOOD_SECONDS, FLOOD_PASS_SECONDS = 1, 0.004
+"""Once refusals are held back this long, passes are fewer, as new connections only add to them."""
 WATCH_SECONDS = 0.05
 """Only a call that may take this long is worth a task to see whether its caller is still there."""
 THREAD_SECONDS = 0.01
 """What `in_thread` expects a function to take."""
 FULL_AT = 0.5
 """The share of the deadline that new work may be expected to wait. The rest allows for error."""
-REFUSAL_SHARE = 0.08
+REFUSAL_SHARE = 0.12
 """The most of a worker's time that refusals may take. More are held back, which slows callers."""
 MOST_HTTP_SECONDS = 0.001
 """A longer time for one call was a pause of the process, or other work."""
@@ -160,10 +161,12 @@ class Batcher:
             started, (_, _, first) = perf_counter(), lane.entries[0]
             full_batch = key.full_batch * first.seconds
             turn = min(max(SHORTEST_TURN_SECONDS, full_batch), LONGEST_TURN_SECONDS)
-            for _ in range(1 + int(min(turn, lane.seconds) / PASS_SECONDS)):
+            is_flood = self._next_refusal_at > started + FLOOD_SECONDS
+            passes = min(turn, lane.seconds) / (FLOOD_PASS_SECONDS if is_flood else PASS_SECONDS)
+            for _ in range(1 + int(passes)):
                 await asyncio.sleep(0)
-            # A turn outlasts the work before it, or a flood would leave the models no time.
-            turn = min(max(turn, self._since_last_turn()), LONGEST_TURN_SECONDS)
+            # A turn grows with the work before it, or other routes could leave the models no time.
+            turn = min(max(turn, self._since_last_turn() / 2), LONGEST_TURN_SECONDS)
             if batch := self._take(lane, turn, may_expire=taken > 0):
                 await self._run_batch(key, batch)
                 self._turn_ended_at, taken = perf_counter(), taken + len(batch)

@@ -114,7 +114,7 @@ async def test_a_lane_that_moves_slowly_holds_less(rig):
 
 async def test_turns_grow_with_the_time_that_the_loop_spends_on_other_work(rig):
     bulk = rig.ask(SLOW, 100)
-    for elsewhere in (0, 0.02, 1):
+    for elsewhere in (0, 0.04, 1):
         turns = len(rig.runs)
         rig.now += elsewhere
         while len(rig.runs) == turns:
