@@ -41,6 +41,7 @@ def heavy_requests(server, catalog, models):
     scroll = {"history": some[:50], "k": 100, "diversity": 0.5}
     bodies = {
         "diversity, k=500": {**wide, "k": 500, "diversity": 1},
+        "`popular`, diversity, k=400": {"model": "popular", "k": 400, "diversity": 1},
         "boosts, max_per and diversity, k=500": {**wide, "k": 500, **steered},
         "the last page of an endless list": scroll | {"cursor": last_cursor(server, scroll)},
         "1,000 candidates in order": {
@@ -65,6 +66,7 @@ def heavy_requests(server, catalog, models):
     pages = {
         "page: 20 rows of the slowest model": [{"model": slowest["model"], "k": 50}] * 20,
         "page: 20 rows, each steered": [{"k": 50, **steered, "boost": boosts[:2]}] * 20,
+        "page: 20 varied rows of `popular`": [{"model": "popular", "k": 50, "diversity": 1}] * 20,
         "page: 20 rows of similar items": [{"item_id": own, "k": 50} for own in some[:20]],
     }
     batches = {

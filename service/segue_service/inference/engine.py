@@ -28,6 +28,8 @@ Outcome = tuple[Job, Recommendation] | Exception
 
 LONG_SECONDS = 0.02
 """A request that is expected to take longer would hold up the event loop."""
+LONG_UNITS = 40
+"""So might a larger one for any model, as filters and steering cost no less after a fast one."""
 FULL_BATCH_ON_CPU, FULL_BATCH_ON_GPU = 16, 256
 SMOOTHING = 0.2
 """The weight of the newest batch in the moving average of a model's cost."""
@@ -80,8 +82,12 @@ class Engine:
             )
             events = len(pending.stored) + len(request.history)
         units = pending.units = _units(request, events)
+        if request.filter or request.boost:
+            conditions = sum([len(own.filter or ()) for own in (request, *(request.boost or ()))])
+            is_large |= units + conditions > LONG_UNITS
         # Load inflates the measured cost of work in the thread, which would keep it there for good.
-        is_long = is_large or units * self._idle_unit_seconds[model] > LONG_SECONDS
+        idle_seconds = units * self._idle_unit_seconds[model]
+        is_long = is_large or units > LONG_UNITS or idle_seconds > LONG_SECONDS
         lane = LaneKey(self.run, (model, is_bulk), is_long, self._full_batch)
         return Work(lane, pending, units * self._unit_seconds[model])
 

@@ -54,6 +54,13 @@ def test_each_model_has_a_lane_and_so_do_batch_calls_and_large_bodies(engine):
     assert (lanes[0].in_thread, lanes[3].in_thread) == (False, True)
 
 
+def test_heavy_steering_leaves_the_event_loop_however_fast_the_model(engine):
+    boost = {"factor": 2, "filter": {f"column {n}": 1 for n in range(32)}}
+    for heavy in ({"k": 500, "diversity": 1}, {"boost": [boost] * 2}):
+        assert work(engine, model="popular", **heavy).lane.in_thread
+    assert not work(engine, model="popular", diversity=1, filter={"brand": "A"}).lane.in_thread
+
+
 def test_a_models_cost_follows_what_it_is_measured_to_take(engine, items, monkeypatch):
     fields = {"history": items[:3], "model": "popular"}
     monkeypatch.setattr("segue_service.inference.engine.perf_counter", iter(range(999)).__next__)
