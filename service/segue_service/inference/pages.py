@@ -7,7 +7,7 @@ from typing import NamedTuple
 from segue.ranking.jobs import Job
 from segue.ranking.recommendation import Recommendation
 from segue_service.inference.batcher import LaneKey, Work
-from segue_service.inference.engine import LONG_SECONDS
+from segue_service.inference.engine import LONG_SECONDS, LONG_UNITS
 from segue_service.inference.engines import Engines
 from segue_service.inference.pending import Pending, RecommendPageRequest, with_stored
 
@@ -23,7 +23,8 @@ class PendingPage(NamedTuple):
 def page_work(engines: Engines, request: RecommendPageRequest, rows: Sequence[Work]) -> Work:
     """`rows` are the work that each row would be alone. A page waits by its slowest row's model."""
     slowest, seconds = max(rows, key=lambda row: row.seconds), sum(row.seconds for row in rows)
-    is_long = seconds > LONG_SECONDS or any(row.lane.in_thread for row in rows)
+    is_large = sum(row.item.units for row in rows) > LONG_UNITS
+    is_long = is_large or seconds > LONG_SECONDS or any(row.lane.in_thread for row in rows)
     page = PendingPage(engines, request, [row.item for row in rows])
     return Work(LaneKey(_run_each, slowest.lane.name, is_long), page, seconds)
 

@@ -53,6 +53,7 @@ def test_a_flood_gets_429s_that_are_counted_while_another_model_answers(tight, c
     for connection in callers:
         connection.sendall(flood)
     while sum(response.status == 429 for response, _ in replies) < 300:
+        assert len(replies) < 20_000, "The flood is too light to be refused."
         for connection in select.select(callers, [], [], 30)[0]:
             replies.append(reply(connection))
             connection.sendall(flood)
