@@ -49,4 +49,4 @@ class _DeviceErrors:
             raise MemoryError(str(error)) from None
 
 
-full_as_memory_error = _DeviceErrors()
+device_errors = _DeviceErrors()

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from segue.arrays import Array
-from segue.runtimes.devices import full_as_memory_error
+from segue.runtimes.devices import device_errors
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,6 @@ class TorchGraph:
     def __call__(self, *arrays: Array) -> Sequence[Array]:
         """Run eagerly, wherever the module is."""
         device = next(iter(self.module.state_dict().values())).device
-        with full_as_memory_error, torch.inference_mode():
+        with device_errors, torch.inference_mode():
             results = self.module(*(torch.tensor(array, device=device) for array in arrays))
         return [result.cpu().numpy() for result in results]

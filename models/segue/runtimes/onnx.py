@@ -7,7 +7,7 @@ import onnxruntime
 from segue.arrays import Array
 from segue.bundle.opening import Version
 from segue.runtimes import Graph, Trials
-from segue.runtimes.devices import full_as_memory_error
+from segue.runtimes.devices import device_errors
 from segue.runtimes.ivf import open_ivf
 from segue.search.byte_index import FEWEST_NARROWED, Basis, ByteIndex, basis_file, fit_basis
 from segue.search.exact_index import Index
@@ -44,7 +44,7 @@ class OnnxRuntime:
         outputs = [node.name for node in session.get_outputs()]
 
         def run(*arrays: Array) -> Sequence[Array]:
-            with full_as_memory_error:
+            with device_errors:
                 return session.run(outputs, dict(zip(inputs, arrays, strict=True)))
 
         return run

@@ -14,7 +14,7 @@ from onnxruntime import OrtValue
 from segue.arrays import Array
 from segue.bundle.opening import Version
 from segue.runtimes import Graph, Trials
-from segue.runtimes.devices import Device, full_as_memory_error
+from segue.runtimes.devices import Device, device_errors
 from segue.runtimes.ivf import open_ivf_on
 from segue.runtimes.onnx import session_options
 from segue.search.device_index import FLOOR, DeviceIndex
@@ -121,14 +121,14 @@ class OnnxGpuRuntime:
     def _resident(self, name: str) -> OrtValue:
         if name not in self._tables:
             table = np.ascontiguousarray(self._version.table(name), np.float32)
-            with full_as_memory_error:
+            with device_errors:
                 self._tables[name] = OrtValue.ortvalue_from_numpy(
                     table, self._device.kind, self._device.number
                 )
         return self._tables[name]
 
     def _session(self, model: Path | bytes) -> onnxruntime.InferenceSession:
-        with full_as_memory_error:
+        with device_errors:
             session = onnxruntime.InferenceSession(
                 model, self._options, self._providers, enable_fallback=False
             )
@@ -144,7 +144,7 @@ class OnnxGpuRuntime:
         device = self._device.kind, self._device.number
 
         def run(*values: Array | OrtValue) -> Sequence[Array]:
-            with full_as_memory_error:
+            with device_errors:
                 binding = session.io_binding()
                 for name, value in zip(inputs, values, strict=True):
                     if isinstance(value, OrtValue):

@@ -11,7 +11,7 @@ import torch
 from segue.arrays import Array
 from segue.bundle.opening import Version
 from segue.runtimes import Graph, Trials
-from segue.runtimes.devices import Device, full_as_memory_error
+from segue.runtimes.devices import Device, device_errors
 from segue.runtimes.modules import TorchGraph
 from segue.search.device_index import FLOOR, DeviceIndex
 from segue.search.exact_index import Index
@@ -35,7 +35,7 @@ class TorchRuntime:
             torch.set_num_threads(threads)
         self.modules = modules
         self._tables: dict[str, torch.Tensor] = {}
-        with full_as_memory_error:
+        with device_errors:
             for graph in self.modules.values():
                 graph.module.eval().to(self._device)
 
@@ -52,14 +52,14 @@ class TorchRuntime:
     def _resident(self, name: str) -> torch.Tensor:
         if name not in self._tables:
             table = self._version.table(name)
-            with full_as_memory_error:
+            with device_errors:
                 self._tables[name] = torch.tensor(table, dtype=torch.float32, device=self._device)
         return self._tables[name]
 
 
 def _search(table: torch.Tensor, *inputs: Array) -> Sequence[Array]:
     """What `DeviceIndex` calls."""
-    with full_as_memory_error:
+    with device_errors:
         vectors, excluded, penalties, banned, banned_rows, most = (
             torch.tensor(array, device=table.device) for array in inputs
         )

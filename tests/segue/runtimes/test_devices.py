@@ -11,7 +11,7 @@ import torch
 from segue import Recommender
 from segue.errors import DeviceLostError, InputError
 from segue.ranking.loading import open_runtime
-from segue.runtimes.devices import Device, full_as_memory_error
+from segue.runtimes.devices import Device, device_errors
 from segue.runtimes.modules import TorchGraph
 from segue.runtimes.onnx import OnnxRuntime
 from segue.runtimes.onnx_gpu import CUDA, OnnxGpuRuntime
@@ -75,7 +75,7 @@ def test_torch_graph_lives_on_after_running_out_of_memory():
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_full_gpu_is_a_memory_error():
-    with pytest.raises(MemoryError), full_as_memory_error:
+    with pytest.raises(MemoryError), device_errors:
         torch.zeros(MORE_THAN_ANY_MACHINE, device="cuda")
 
 
@@ -89,10 +89,10 @@ def test_full_gpu_is_a_memory_error():
     ],
 )
 def test_only_an_error_that_cuda_never_recovers_from_is_a_lost_device(said, kind):
-    with pytest.raises(kind), full_as_memory_error:
+    with pytest.raises(kind), device_errors:
         raise RuntimeError(said)
 
 
 def test_other_failures_keep_their_type():
-    with pytest.raises(RuntimeError, match="size"), full_as_memory_error:
+    with pytest.raises(RuntimeError, match="size"), device_errors:
         torch.zeros(2) @ torch.zeros(3)

@@ -61,12 +61,12 @@ def test_a_port_in_use_exits_2(server, bundle, tmp_path):
 
 
 LOSES_ITS_GPU = """
-from segue.runtimes.devices import full_as_memory_error
+from segue.runtimes.devices import device_errors
 from segue.scorers.popular import PopularScorer
 from segue_cli import main
 
 def rank(scorer, queries, rank=PopularScorer.rank):
-    with full_as_memory_error:
+    with device_errors:
         if queries[0].k == 13:
             raise RuntimeError("CUDA failure 719: unspecified launch failure ; GPU=0")
     return rank(scorer, queries)
