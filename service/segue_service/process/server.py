@@ -15,6 +15,7 @@ from starlette.types import ASGIApp
 from segue.bundle.copies import remove_unused
 from segue.errors import InputError, SegueError
 from segue_service.process.cores import share_of_cores
+from segue_service.process.shared_folder import FAILURE_FILE, SHARED_VARIABLE
 from segue_service.settings import ServeSettings
 from segue_service.telemetry import logging
 
@@ -24,11 +25,6 @@ HUNG_SECONDS = 10
 """uvicorn replaces a worker that is silent this long, and meanwhile watches no other."""
 MOST_FILES = 10_240
 """macOS reports no hard limit on open files, but refuses more than this."""
-
-SHARED_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
-"""Names the folder that workers share: for their metrics, and for the few files of our own."""
-FAILURE_FILE = "failure"
-"""Why the first workers could not start. They all meet the same fault, so it is reported once."""
 
 
 def serve(settings: ServeSettings) -> None:

@@ -23,7 +23,7 @@ from segue_service.errors import device_lost
 from segue_service.http.app import ENDPOINTS, app_for
 from segue_service.inference.reload import LAST_GOOD_FILE
 from segue_service.inference.service import Service
-from segue_service.process.server import FAILURE_FILE, SHARED_VARIABLE
+from segue_service.process.shared_folder import FAILURE_FILE, SHARED_VARIABLE
 from segue_service.settings import ServeSettings
 from segue_service.telemetry import logging
 
@@ -88,7 +88,8 @@ def start() -> ASGIApp:
 def _without_middleware(app: FastAPI) -> ASGIApp:
     """Send `POST /recommend` straight to its route, which handles its own exceptions.
 
-    FastAPI's middleware and router would add over a tenth to the cost of a fast model's request.
+    FastAPI's middleware and router would add over a tenth to the cost of a fast model's request:
+    see the row `routed` of `benchmarks serving`.
     """
     [recommend] = (endpoint for endpoint in ENDPOINTS if endpoint.path == "/recommend")
 
