@@ -50,7 +50,7 @@ class Overlap:
 
     def uncounted(self, records: Records) -> Bools:
         """Of records that arrived after `arrived_by`. Give it each only once, in order."""
-        is_new = ~(records.times < self._end)
+        is_new = records.times >= self._end
         oldest = self._keys[0] >> ITEM_BITS if len(self._keys) else math.inf
         if len(late := (~is_new & (records.times >= oldest)).nonzero()[0]):
             items = self._catalog.lookup(list(records.ids))[records.items[late, 0]]

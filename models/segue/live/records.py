@@ -28,7 +28,8 @@ LONGEST_VISIT = 500
 """Only so many of a visit's events count. A crawler's would push earlier ones out of its stored
 history, and so could count for the same item again and again."""
 MOST_SKEW_SECONDS = DAY
-"""An event dated this far ahead is taken for a wrong clock or zone, and counts as it arrives."""
+"""An event dated up to this far ahead is taken for a wrong clock or zone, and counts as it arrives.
+A later date says nothing of when it happened, so that event doesn't count."""
 
 
 class Taken(NamedTuple):
@@ -66,12 +67,11 @@ def feed_lines(
         last, last_taken[item_id] = last_taken.get(item_id, -1), at
         if not isinstance(event, Taken) or last >= visit_start or latest.get(item_id, time) > time:
             continue
-        if at - visit_start >= LONGEST_VISIT:
+        if at - visit_start >= LONGEST_VISIT or time > now + MOST_SKEW_SECONDS:
             continue
         line = {
             "item": item_id,
-            # A date far in the future says nothing of when the event happened.
-            "time": min(time, now) if time <= now + MOST_SKEW_SECONDS else None,
+            "time": min(time, now),
             "type": event.event_type,
             "context": event.context or None,
             "before": [earlier[1] for earlier in reversed(events[max(at - BEFORE, 0) : at])],
@@ -95,7 +95,6 @@ class Records:
     items: Ints
     """[records, 1 + BEFORE]: the item, then those before it, nearest first. -1 pads."""
     times: Floats
-    """NaN for an event that was dated far in the future."""
     in_visit: Ints
     """How many of the items before it are of the same visit. With 0, it opens a visit."""
     since: Floats
@@ -138,7 +137,7 @@ class Records:
             values,
             contexts,
             items,
-            np.array([row.get("time", math.nan) for row in rows], np.float64),
+            np.array([row["time"] for row in rows], np.float64),
             np.array([row["in_visit"] for row in rows], np.int64),
             np.array([row.get("since", math.inf) for row in rows], np.float64),
         )

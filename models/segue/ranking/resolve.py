@@ -20,10 +20,12 @@ from segue.ranking.model_choice import (
     ModelKey,
 )
 from segue.ranking.planning import Plan, Planner
+from segue.ranking.put_items import READERS
 from segue.ranking.request import ListRequest, Request, SimilarRequest
 from segue.ranking.users import User, UserReader
 from segue.search.query import Allowed, Query
 
+LIVE_FOLLOWERS = ModelKey("followers", "live")
 REMEMBERED_ITEMS = 50
 """For `diversity`, so many of a cursor's last items count as above its next page."""
 
@@ -82,12 +84,10 @@ class Resolver:
             job.keep_unknown([own not in ids for own in unknown])
 
     def items_left(self, job: Job) -> int:
-        """How many items the job could list, if k were no limit."""
-        catalog = self._catalog
-        mask = job.query.allowed.as_mask(catalog.size) & catalog.offered
-        has_order = job.plan.steering and job.plan.steering.order
-        if not (has_order or self._registry.is_live(job.model_key, job.query)):
-            mask = mask[: len(catalog)]
+        """How many items the job could list at most, if k were no limit."""
+        size, allowed = len(self._catalog.ids), job.query.allowed.mask
+        mask = self._catalog.offered[:size] & (True if allowed is None else allowed[:size])
+        mask[job.query.allowed.excluded] = False
         return int(np.count_nonzero(mask)) + len(job.unknown_places.items)
 
     def _next_job(self, plan: Plan, user: User, context: Mapping[str, str] | None = None) -> Job:
@@ -106,16 +106,22 @@ class Resolver:
     def _similar_job(self, plan: Plan, user: User, item_id: str) -> Job:
         """The item goes last in the history, after the user's others."""
         own, request = self._catalog.known([item_id]), plan.request
-        items = user.history.items
-        items = np.concatenate([items[items != own[0]], own]) if len(own) else own
+        key, others = self._similar_model(int(own[0])) if len(own) else POPULAR, user.history.items
+        items = np.concatenate([others[others != own[0]], own]) if key == SIMILAR else own
         history = History(items, np.full(len(items), np.nan), np.zeros_like(items))
         allowed = user.allowed(plan.allowed).without(own)
         query = Query(history, request.length, allowed, request.explain)
-        if self._has_bundle_item(own):
-            return Job(plan, query, None, SIMILAR, False, user.unknown_items)
-        return Job(
-            plan, query, None, POPULAR, True, [*dict.fromkeys([item_id, *user.unknown_items])]
-        )
+        unknown = [*dict.fromkeys([item_id] * (not len(own)) + user.unknown_items)]
+        return Job(plan, query, None, key, key == POPULAR, unknown)
+
+    def _similar_model(self, item: int) -> ModelKey:
+        """An item with neither text nor training events has a vector that says nothing of it."""
+        registry = self._registry
+        if item < self._manifest.data.trained_items or (
+            self._catalog.has_vector[item] and registry.put_items.text.rows(np.array([item])).any()
+        ):
+            return SIMILAR
+        return LIVE_FOLLOWERS if registry.live.has_followers(item) else POPULAR
 
     def _allowed(self, request: ListRequest, user: User, allowed: Allowed, size: int) -> Allowed:
         allowed = user.allowed(allowed)
@@ -149,8 +155,10 @@ class Resolver:
             return True
         if self._has_bundle_item(query.history.items) or self._has_bundle_item(query.cart):
             return True
-        has_new_item = len(query.history.items) + len(query.cart) > 0
-        return has_new_item and self._registry.is_live(key, query)
+        new = np.concatenate([query.history.items, query.cart])
+        if key.model in READERS and self._catalog.has_vector[new].any():
+            return True
+        return len(new) > 0 and self._registry.is_live(key, query)
 
     def _has_bundle_item(self, items: Ints) -> bool:
         size = len(self._catalog)

@@ -1,4 +1,4 @@
-"""Keeps a worker's live version up with the store's feed.
+"""Keeps one of a worker's versions up with the store's feed.
 
 Each version has a follower of its own, which starts where that version's log ends. So a start, a
 swap and a rollback are all alike, and none of them can lose an event or count one twice.
@@ -7,9 +7,8 @@ swap and a rollback are all alike, and none of them can lose an event or count o
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from segue.bundle.opening import Bundle
@@ -17,16 +16,18 @@ from segue.data.visits import DAY
 from segue.errors import BundleError
 from segue.live.counts import LONGEST
 from segue.live.overlap import log_ends_at
+from segue_service.inference.embedding import BackgroundEmbedding
 from segue_service.inference.engine import Engine
 from segue_service.settings import ServeSettings
 from segue_service.stores import item_edits
-from segue_service.stores.errors import StoreError
 from segue_service.stores.feed import Follower, Reread
 from segue_service.stores.store import Entries, Store
 
 POLL_SECONDS = 0.25
 SETTLE_SECONDS = 1
 """How long a write's reply waits for its own worker, if that has a backlog."""
+EMBEDDING_SECONDS = 5
+"""How long the first poll, and so a start or a swap, waits for the edited items' vectors."""
 KEPT_HALF_LIVES = 4
 """After this many of the longest half-life, an event is no longer worth keeping in the feed."""
 
@@ -41,6 +42,8 @@ class Following:
         self._oldest_log_end = _oldest_log_end(settings)
         self._polling, self._is_wanted = asyncio.Lock(), asyncio.Event()
         self._next_poll_ended = asyncio.Event()
+        self._texts = engine.recommender.registry.edited_texts
+        self._embedding, self._is_started = BackgroundEmbedding(self._texts), False
 
     @property
     def feed_seconds(self) -> float:
@@ -55,13 +58,12 @@ class Following:
                 await self._is_wanted.wait()
 
     async def poll(self) -> None:
-        async with self._polling:
-            self._is_wanted.clear()
-            ended, self._next_poll_ended = self._next_poll_ended, asyncio.Event()
-            try:
-                await self.follower.poll()
-            finally:
-                ended.set()
+        await self._read_feed()
+        is_first, self._is_started = not self._is_started, True
+        if is_first and self._texts.waiting:
+            await self._embedding.go_on(EMBEDDING_SECONDS)
+            await self._read_feed()
+        await self._embedding.go_on()
 
     async def settle(self) -> None:
         """Wait for this worker to take up what it has just stored. Many callers share one poll."""
@@ -70,22 +72,14 @@ class Following:
             async with asyncio.timeout(SETTLE_SECONDS):
                 await self._next_poll_ended.wait()
 
-    async def hand_over(
-        self,
-        engine: Engine,
-        prepare: Callable[[], Awaitable[None]],
-        switch: Callable[[], Awaitable[None]],
-    ) -> None:
-        """Catch a new version up while the old one serves, `prepare` it, and `switch` to it."""
-        follower = self._follower_of(engine)
-        await _catch_up(follower)
-        await prepare()
-        self._oldest_log_end = await asyncio.to_thread(_oldest_log_end, self._settings)
-        await _catch_up(follower)
-        async with self._polling:  # So that the new version has all that the old one has had.
-            await _catch_up(follower)
-            await switch()
-            self._engine, self.follower = engine, follower
+    async def _read_feed(self) -> None:
+        async with self._polling:
+            self._is_wanted.clear()
+            ended, self._next_poll_ended = self._next_poll_ended, asyncio.Event()
+            try:
+                await self.follower.poll()
+            finally:
+                ended.set()
 
     def _follower_of(self, engine: Engine) -> Follower:
         async def reread_items() -> None:
@@ -95,7 +89,9 @@ class Following:
         async def apply_items(records: list[dict[str, Any]]) -> None:
             await asyncio.to_thread(lambda: engine.edit(item_edits.edits_in(records)))
 
-        count: Callable[[Entries], Awaitable[None]] = partial(asyncio.to_thread, engine.count)
+        async def count(entries: Entries) -> None:
+            await asyncio.to_thread(engine.count, entries)
+
         is_live = not self._settings.no_live
         return Follower(
             self._store,
@@ -103,14 +99,6 @@ class Following:
             on_events=count if is_live else None,
             appliers={item_edits.EDIT: apply_items},
             after=engine.counted_through if is_live else math.inf,
-        )
-
-
-async def _catch_up(follower: Follower) -> None:
-    await follower.poll()
-    if not follower.store_is_up:
-        raise StoreError(
-            "The store is down, so it would lack the live counts and the items' edits."
         )
 
 

@@ -196,9 +196,7 @@ class Follower:
         if page.events.data and self._on_events:
             try:
                 await self._on_events(page.events)
-            except (
-                Exception
-            ) as error:  # One damaged entry must not keep every worker from starting.
+            except Exception as error:  # A damaged entry must not keep workers from starting.
                 logging.write("error", "Events were passed over", traceback=logging.trace(error))
         for name in sorted(self._stale):
             last = await self.reader.last_position()

@@ -47,9 +47,9 @@ def test_a_caller_who_pushes_an_item_out_of_their_history_still_counts_for_it_on
     assert (counted.count("a"), len(counted)) == (1, 500)
 
 
-def test_a_wrong_clock_counts_on_arrival_and_a_far_future_has_no_time():
+def test_a_wrong_clock_counts_on_arrival_and_a_far_future_not_at_all():
     assert lines([], (NOW + 2 * HOUR, "a"))[0]["time"] == NOW
-    assert "time" not in lines([], (NOW + 300 * 24 * HOUR, "a"))[0]
+    assert lines([], (NOW + 25 * HOUR, "a")) == []
 
 
 def spelled(records):

@@ -191,7 +191,7 @@ def test_bad_input_makes_no_trend_and_empties_no_list(bundle, tmp_path, monkeypa
     with in_process(bundle, state_dir=tmp_path) as app:
         http, now, live = app.http, time.time(), service_of(app).versions.live.recommender.live
         send(http, "launch", 60)
-        send(http, "future", 3, timestamp=now + 300 * 86_400)
+        send(http, "future", 200, timestamp=now + 300 * 86_400)
         send(http, "backfill", 900, timestamp=now - 30 * 86_400)
         times = [now - 1_900 * n for n in range(500)]
         keen = [{"user_id": "keen", "item_id": "cups-pro", "timestamp": at} for at in times[::-1]]
@@ -202,18 +202,14 @@ def test_bad_input_makes_no_trend_and_empties_no_list(bundle, tmp_path, monkeypa
             ]
             http.post("/events", json={"events": made_up}).raise_for_status()
         counts = {item: count(http, item) for item in ("launch", "future", "backfill", "0-0")}
-        assert counts == {"launch": 60, "future": 3, "backfill": 0, "0-0": 0}
+        assert counts == {"launch": 60, "future": 0, "backfill": 0, "0-0": 0}
         assert count(http, "cups-pro") <= 2
         assert live.clock < time.time()
         assert len(live.catalog.ids) - len(live.catalog) == ROOM
         for fields in ({"model": "trending"}, {}, {"history": ["tent-plus"]}):
             found = listed(http, **fields)
             assert len(found) == 10
-            assert set(found) - set(live.catalog.frame["item_id"]) <= {
-                "launch",
-                "future",
-                "backfill",
-            }
+            assert set(found) - set(live.catalog.frame["item_id"]) <= {"launch", "backfill"}
 
 
 def test_a_worker_goes_on_from_its_counts_after_each_kind_of_gap(bundle, caplog):

@@ -10,19 +10,24 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+from typer.testing import CliRunner
 
 from encoders import small_bert
 from segue import Recommender
 from segue.bundle.opening import Bundle
 from segue.bundle.publishing import publishing
+from segue.embedding import edited
 from segue.embedding.items import ItemEmbedder
 from segue.embedding.text import GRAPH
 from segue.errors import BundleError, InputError
+from segue.live.edits import ItemEdits
 from segue.readers.items import read_items
+from segue_cli import app as cli
 from segue_training.release import encoders
 from segue_training.release.refresh import refresh
 from segue_training.text.encoder import TextEncoder
-from tiny import Notes, train_tiny
+from servers import eventually, in_process
+from tiny import Notes, train_tiny, write_log
 
 BRIEF = {"epochs": 1, "batch_size": 512}
 QUICK = {"isdsrec": BRIEF, "blend": {"enabled": False}, "validation_cases": 10}
@@ -88,6 +93,65 @@ def test_an_embedded_item_has_the_rows_that_a_refresh_gives_it(trained, training
     assert np.linalg.norm(rows.text, axis=1) == pytest.approx([1, 1, 1, 1, 0], abs=1e-5)
     assert abs(rows.vectors[0] - old.table("isdsrec/items")[3]).max() > 1e-2
     assert len(np.unique([*old.table("epic/sids"), *rows.sids[1:]], axis=0)) == len(catalog) + 4
+
+
+def test_the_service_and_score_embed_put_items_through_a_restart_and_a_swap(trained, tmp_path):
+    def nearest(app, item_id):
+        reply = app.http.post("/similar", json={"item_id": item_id, "k": 3}).json()
+        return reply["source"], {own["item_id"]: own["score"] for own in reply["items"]}
+
+    def next_items(app, model):
+        reply = app.http.post("/recommend", json={"history": ["new"], "model": model}).json()
+        assert (reply["source"], reply["unknown_items"]) == ("model", [])
+        return [own["item_id"] for own in reply["items"]]
+
+    def put(app, *items):
+        app.http.put("/items", json={"items": items}).raise_for_status()
+
+    rows, flags = trained.open().catalog().frame, {"state_dir": tmp_path, "runtime": "torch"}
+    own, twins = rows["item_id"][3], [rows.row(40, named=True) | {"item_id": n} for n in "ab"]
+    with in_process(trained.path, **flags) as app:
+        of_bundle = nearest(app, own)
+        put(app, *twins, twins[0] | {"item_id": "new"}, {"item_id": "wordless", "price": 1})
+        put(app, twins[0] | {"item_id": own})
+        eventually(lambda: nearest(app, "new")[0] == "model" and nearest(app, own) != of_bundle)
+        assert [*nearest(app, "a")[1].values()][:2] == pytest.approx([1, 1], abs=1e-3)
+        assert nearest(app, "wordless")[0] == "popular"
+        app.http.delete(f"/items/edits?id={own}&id=a&id=b").raise_for_status()
+        assert nearest(app, "a")[0] == "popular"
+        assert nearest(app, own)[1].keys() - {"new"} <= of_bundle[1].keys()
+        before = [next_items(app, model) for model in ("isdsrec", "epic")]
+
+    log = write_log(tmp_path / "log.csv", [("u", "new")], ["user_id", "item_id"])
+    command = ["score", trained.path, log, "--out", out := tmp_path / "out.csv", "--at", "none"]
+    command += ["--state-dir", tmp_path, "--runtime", "torch", "--model", "isdsrec"]
+    CliRunner().invoke(cli, list(map(str, command)), catch_exceptions=False)
+    assert pl.read_csv(out)["item_id"].to_list() == before[0]
+    with in_process(trained.path, **flags) as app:
+        assert [next_items(app, model) for model in ("isdsrec", "epic")] == before
+        promote(trained.path, older := trained.versions()[0])
+        eventually(lambda: app.http.get("/model").json()["version"] == older)
+        assert nearest(app, "new")[0] == "model"
+
+
+def test_only_a_changed_text_is_embedded_and_the_newest_first(trained, monkeypatch):
+    monkeypatch.setattr(edited, "CHUNK_ITEMS", 1)
+    recommender = Recommender.load(trained.path, runtime="torch")
+    catalog, texts = recommender.catalog, recommender.registry.edited_texts
+    own, title = catalog.frame["item_id", "title"].row(0)
+
+    def edit(**cells):
+        kinds = {name: catalog.kinds[name] for name in cells}
+        recommender.live.edit(ItemEdits(kinds, cells))
+        return texts.waiting
+
+    assert edit(title={own: title}, price={own: 1}) == 0
+    assert edit(item_id={"a": "a"}, title={"a": "Tent"}) == 1
+    assert edit(item_id={"b": "b"}, title={"b": "Stove"}) == 2
+    texts.embed_some()
+    assert catalog.has_vector[catalog.lookup("ab")].tolist() == [False, True]
+    assert edit(title={"b": "Stove", "a": None}) == 0
+    assert edit(title={"b": "Lantern"}) == 1
 
 
 def test_embedding_needs_no_torch(trained):

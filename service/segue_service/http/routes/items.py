@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from typing import Annotated, Any
 
+import numpy as np
 from fastapi import Query
 from starlette.responses import Response
 
@@ -41,6 +42,7 @@ async def search_items(call: Call, query: Annotated[ItemsQuery, Query()]) -> dic
 @allow(Role.ADMIN)
 async def put_items(call: Call, body: ItemsRequest) -> EditReply:
     """Add or change items, all or none. Safe to repeat. Needs the admin key."""
+    await call.service.settle()  # The checks must see what another worker has just stored.
     recommender = call.service.versions.live.recommender
     catalog, currencies = recommender.catalog, recommender.manifest.reading.get("currencies", {})
     edits = await asyncio.to_thread(checked_edits, body.items, catalog, currencies)
@@ -79,4 +81,4 @@ async def set_availability(call: Call, body: AvailabilityRequest) -> Availabilit
 
 
 def _unknown(catalog: Catalog, ids: Sequence[str]) -> list[str]:
-    return list(dict.fromkeys(ids[at] for at in (catalog.lookup(ids) < 0).nonzero()[0]))
+    return list(dict.fromkeys(ids[at] for at in np.flatnonzero(catalog.lookup(ids) < 0).tolist()))
