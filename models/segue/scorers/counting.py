@@ -17,8 +17,9 @@ from segue.search.query import Explanation, Query, Ranked
 TIE_BREAK = 1e-3
 """What the most popular item gains over one that nobody wants."""
 
-Voters = dict[int, int]
-"""For each item that got a vote, the item of the history or cart that gave it the most."""
+Voters = dict[int, tuple[int, float]]
+"""For each item that got a vote, the item of the history or cart that gave it the most, and the
+count of that pair. No occasion adds more than 1 to a count."""
 
 
 class Neighbours(NamedTuple):
@@ -45,8 +46,9 @@ class Neighbours(NamedTuple):
         rows = ranges(starts, lengths)
         votes = self.counts[rows, 0] * weights.repeat(lengths)
         weakest_first = (-votes).argsort(kind="stable")[: np.count_nonzero(votes)][::-1]
-        pairs = self.items[rows][weakest_first], seeds.repeat(lengths)[weakest_first]
-        return dict(zip(*(part.tolist() for part in pairs), strict=True))
+        columns = self.items[rows], seeds.repeat(lengths), self.counts[rows, 0]
+        ties = zip(*(column[weakest_first].tolist() for column in columns), strict=True)
+        return {item: (seed, count) for item, seed, count in ties}
 
 
 class CountingScorer:
@@ -77,4 +79,8 @@ class CountingScorer:
 
 
 def because(item: int, voters: Voters) -> Explanation:
-    return {"item": item} | ({"because": {"item": voters[item]}} if item in voters else {})
+    """`times` is the fewest occasions that the pair's count can have come from."""
+    if item not in voters:
+        return {"item": item}
+    seed, count = voters[item]
+    return {"item": item, "because": {"item": seed, "times": max(1, int(count + 1e-3))}}

@@ -47,8 +47,9 @@ class LiveBatch(QueryBatch):
         tables, found = self.live.tables, Voters()
         for seed in newest(self, FOLLOW_WINDOW).items[::-1].tolist():
             if (row := tables.pair_rows[seed] - 1) >= 0:
-                followed = tables.pair_keys[row][tables.pair_counts[row, :, :SPANS].any(axis=1)]
-                found |= dict.fromkeys((followed - 1).tolist(), seed)
+                counts = (tables.pair_counts[row, :, :SPANS] / tables.units).max(axis=1)
+                pairs = zip((tables.pair_keys[row] - 1).tolist(), counts.tolist(), strict=True)
+                found |= {item: (seed, count) for item, count in pairs if count}
         return found
 
     def most_taken(self, span: int, counts: Ints) -> Lists:

@@ -1,6 +1,7 @@
 """Buy it again: a user's own items, by how often and how lately. It needs no table."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 
 from segue.arrays import Ints
@@ -42,6 +43,7 @@ def scorers(version: Version, runtime: Runtime, others: Mapping[str, Scorer]) ->
         return Lists(offsets, items, faded + 2 * TIE_BREAK)
 
     def voters(batch: QueryBatch) -> Voters:
-        return {item: item for item in batch.queries[0].history.items.tolist()}
+        counts = Counter(batch.queries[0].history.items.tolist())
+        return {item: (item, count) for item, count in counts.items()}
 
     return {None: CountingScorer(votes, voters, popular.find(others))}
