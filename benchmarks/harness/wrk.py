@@ -20,7 +20,7 @@ local requests, at = {}, 0
 function init(args)
   local headers = {["Content-Type"] = "application/json"}
   for body in io.lines(args[1]) do
-    requests[#requests + 1] = wrk.format("POST", "/recommend", headers, body)
+    requests[#requests + 1] = wrk.format("POST", args[2], headers, body)
   end
 end
 function request() at = at % #requests + 1; return requests[at] end
@@ -34,10 +34,10 @@ end
 class Target(NamedTuple):
     url: str
     bodies: list[dict]
-    """For `POST /recommend`."""
+    path: str = "/recommend"
 
     def ask(self, body):
-        reply = httpx.post(f"{self.url}/recommend", json=body, timeout=60, trust_env=False)
+        reply = httpx.post(self.url + self.path, json=body, timeout=60, trust_env=False)
         assert reply.is_success, reply.text
         return reply.json()
 
@@ -56,7 +56,7 @@ def wrk(target, callers):
         script.write_text(SCRIPT)
         lines.write_bytes(b"\n".join(map(orjson.dumps, target.bodies)))
         command = ["taskset", "-c", str(LOAD_CORE), "wrk", "-t1", f"-c{callers}", "-d1s"]
-        command += ["--timeout", "30s", "-s", script, target.url, "--", lines]
+        command += ["--timeout", "30s", "-s", script, target.url, "--", lines, target.path]
         refused, *figures = map(float, subprocess.check_output(command).splitlines()[-1].split())
     # This answer comes once the server has finished what wrk left in its queue.
     target.ask(target.bodies[0])
