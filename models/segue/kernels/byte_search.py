@@ -28,6 +28,7 @@ def best_by_codes(
     to_weights: Matrix,
     narrow: int,
     rounding: float,
+    boosts: Float32s,
     vectors: Matrix,
     counts: Int64s,
     starts: Int64s,
@@ -39,6 +40,7 @@ def best_by_codes(
 
     `to_weights` turns a vector into the weight of each coordinate. A short, unfiltered list reads
     only the first `narrow` of them. `rounding` is the variance that rounding adds to one.
+    `boosts`, unless empty, are added to the items' scores.
     """
     size, dim = table.shape
     weights, rough = np.empty((1, dim), np.float32), np.empty((1, size + LANES), np.float32)
@@ -60,6 +62,8 @@ def best_by_codes(
             sums = one_row(weights, 0, codes, panel * dim, width)
             scaled = multiply_add(sums, load(scales, 0, panel * LANES), filled(0))
             store(rough, 0, panel * LANES, scaled)
+        for item in range(size if len(boosts) else 0):
+            rough[0, item] += boosts[item]
 
         margin, own = DEVIATIONS * math.sqrt(variance), excluded[starts[query] : starts[query + 1]]
         ends = np.zeros(2, np.int64)
@@ -68,7 +72,7 @@ def best_by_codes(
             item, score = items[at], np.float32(0)
             for axis in range(dim):
                 score += table[item, axis] * vectors[query, axis]
-            scores[at] = score
+            scores[at] = score + boosts[item] if len(boosts) else score
         _, kept, kept_scores = best_of_lists(ends, items, scores, counts[query : query + 1], True)
         for at in range(len(kept)):
             best[offsets[query] + at], best_scores[offsets[query] + at] = kept[at], kept_scores[at]

@@ -78,7 +78,11 @@ class Blend:
 
     def _rank(self, queries: Sequence[Query], question: Question) -> list[Ranked]:
         signals = self._signals(queries, question)
-        offsets, items, _ = lists = self._retrieve(signals)
+        boosted: dict[int, Ranked] = {}
+        if "isdsrec" in self._recipe.sources:  # Its best by boosted score are one more source.
+            boosted = self.models.network.search_boosted(signals, signals.network.users)
+        more = [Lists.of_some(boosted, len(queries))] if boosted else []
+        offsets, items, _ = lists = self._retrieve(signals, *more)
         candidates = Candidates(signals, lists)
         rerank = self._rerankers.get(question) or self._rerankers[Question.NEXT_EVENT]
         scores = rerank(self._features.stacked(candidates))
@@ -88,10 +92,13 @@ class Blend:
             smoothing = np.float32(SHARE_SMOOTHING / len(self.models.text))
             scores = with_gains(offsets, scores, np.expm1(candidates.drift) * smoothing, 0.0)
         answers = best_of_lists(Lists(offsets, items, scores), signals.counts).ranked()
-        for query, ranked in zip(queries, answers, strict=True):
+        for row, (query, ranked) in enumerate(zip(queries, answers, strict=True)):
+            if query.boosts and row in boosted:
+                own = slice(offsets[row], offsets[row + 1])
+                ranked.boosted = query.boosts.best(items[own], scores[own])
             if query.explain:
                 alone = signals if len(queries) == 1 else self._signals([query], question)
-                ranked.explanation = self._explain(alone, ranked.items.tolist())
+                ranked.explanation = self._explain(alone, ranked.with_boosted())
         return answers
 
     def _explain(self, signals: Signals, items: list[int]) -> Explanation:

@@ -47,11 +47,8 @@ class Job:
         return [*self.plan.mistakes, *self.unplaced_pins]
 
     def first_query(self, scale: ScoreScale) -> Query:
-        if self.plan.steering is None:
-            return self.query
-        return self.query.searching(
-            self.plan.steering.depth(self.query.k, scale), self.query.allowed
-        )
+        steering = self.plan.steering
+        return steering.first_query(self.query, scale) if steering else self.query
 
     def without(self, items: Ints) -> "Job":
         """The same job, with these items excluded too."""

@@ -13,11 +13,12 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from segue.arrays import Floats
+from segue.arrays import Floats, is_in
 from segue.bundle.manifest import FrozenModel
 from segue.data.visits import Question
 from segue.kernels.reranker import with_gains
-from segue.live.counts import LiveCounts
+from segue.kernels.retrieval import BELOW_FIRST
+from segue.live.counts import LONGEST, LiveCounts
 from segue.ranking.features import FeatureList
 from segue.ranking.live_signals import LiveCandidates, LiveSignals
 from segue.ranking.reranker import Reranker, Weights
@@ -140,6 +141,9 @@ class LiveBlend:
     ) -> list[Ranked]:
         queries, first = [query for query, _ in asked], [own.ranked for _, own in asked]
         candidates = self.retrieve(queries, first, trust > 0)
+        if lifted := self._lifted(candidates, first):
+            more = Lists.of_some(lifted, len(queries))
+            candidates.lists = Lists.side_by_side([candidates.lists, more], queries)
         offsets, items, scores = candidates.lists
         if trust < 1 and self._live.columns:
             has_context = (candidates.signals.groups >= 0).any(axis=1).repeat(candidates.counts)
@@ -148,11 +152,36 @@ class LiveBlend:
         if trust > 0:
             scores = self._live_corrector(candidates, situation, scores, trust)
         answers = best_of_lists(Lists(offsets, items, scores), candidates.signals.counts).ranked()
-        for query, own, ranked in zip(queries, first, answers, strict=True):
+        for row, (query, own, ranked) in enumerate(zip(queries, first, answers, strict=True)):
+            if query.boosts and row in lifted:
+                part = slice(offsets[row], offsets[row + 1])
+                ranked.boosted = query.boosts.best(items[part], scores[part])
             if query.explain:
                 signals = LiveSignals([query], [own], self._live, self._popular)
                 ranked.explanation = _explained(ranked, own, signals, trust > 0)
         return answers
+
+    def _lifted(self, candidates: LiveCandidates, first: Sequence[Ranked]) -> dict[int, Ranked]:
+        """For each first list that has a boosted one, the further candidates that boosts bring.
+
+        Those are its items, with their own scores. Of the items that the blend can't read they are
+        the best by boosted live count, which start below the first list, as all live candidates do.
+        """
+        signals, (offsets, known, _), found = candidates.signals, candidates.lists, {}
+        for row, (query, own) in enumerate(zip(signals.queries, first, strict=True)):
+            if not (query.boosts and own.boosted):
+                continue
+            items = own.boosted.items
+            scores = own.boosted.scores - query.boosts.logs[items]
+            if len(unread := self._narrowed.unread()):
+                unread = unread[query.allowed.keeps(unread)]
+                counts = np.log(signals.taken(unread)[LONGEST] + np.float32(1e-3))
+                unread = query.boosts.best(unread, counts).items
+                floor = (own.scores[-1] if len(own.scores) else 0) - BELOW_FIRST
+                items, scores = np.append(items, unread), np.append(scores, [floor] * len(unread))
+            is_new = ~is_in(items, np.sort(known[offsets[row] : offsets[row + 1]]))
+            found[row] = Ranked(items[is_new], scores[is_new])
+        return found
 
 
 def _as_logs(ranked: Ranked) -> Ranked:
@@ -165,7 +194,7 @@ def _explained(ranked: Ranked, first: Ranked, signals: LiveSignals, is_live: boo
     voters = signals.voters() if is_live else {}
     by_item = {entry["item"]: entry for entry in explanation.get("items", ())}
     entries = []
-    for item in ranked.items.tolist():
+    for item in ranked.with_boosted():
         entry = because(item, voters) | by_item.get(item, {})
         live = [name for name, items in proposed.items() if item in items]
         entries.append(entry | {"sources": [*entry.get("sources", ()), *live]})

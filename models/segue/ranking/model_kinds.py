@@ -24,7 +24,7 @@ class Model(NamedTuple):
     scale: ScoreScale = ScoreScale()
 
 
-COUNTS = ScoreScale(smoothing=1e-3)
+COUNTS, SEARCHED = ScoreScale(smoothing=1e-3), ScoreScale(takes_boosts=True)
 
 MODELS = {
     "popular": Model("segue.scorers.popular:scorers", scale=COUNTS),
@@ -32,10 +32,11 @@ MODELS = {
     "repeats": Model("segue.scorers.repeats:scorers", scale=COUNTS),
     "together": Model("segue.scorers.together:scorers", scale=COUNTS),
     "trending": Model(None, scale=COUNTS),
-    "isdsrec": Model("segue.scorers.isdsrec.scorer:scorers", "segue.scorers.isdsrec.graphs:load"),
+    "isdsrec": Model(
+        "segue.scorers.isdsrec.scorer:scorers", "segue.scorers.isdsrec.graphs:load", SEARCHED
+    ),
     "epic": Model("segue.scorers.epic.scorer:scorers", "segue.scorers.epic.graphs:load"),
-    # Up to 100 items, the blend has the same candidates as for a plain request.
-    "blend": Model("segue.ranking.blend:scorers", scale=ScoreScale(boost_depth=100)),
+    "blend": Model("segue.ranking.blend:scorers", scale=SEARCHED),
 }
 
 

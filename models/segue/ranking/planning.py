@@ -47,7 +47,7 @@ class Planner:
         self._registry, self._catalog = registry, registry.live.catalog
         self._filters = Filters(self._catalog)
         self._factors, self._quotas = Factors(self._catalog, self._filters), Quotas(self._catalog)
-        self.vectors = ItemVectors(version)
+        self.vectors = ItemVectors(registry.put_items.text, registry.put_items.directions)
         self._retired = version.table(RETIRED)
         self._retired_ids = pl.Series([*version.retired_ids()], dtype=pl.String)
         self.set_unavailable(())
@@ -92,7 +92,8 @@ class Planner:
         if order or boosts or diversity or limits or pins:
             new_diversifier = partial(Diversifier, self.vectors, diversity) if diversity else None
             new_room = partial(self._quotas.room, limits) if limits else None
-            steering = Steering(order, boosts, new_diversifier, new_room, pins)
+            in_index = self._registry.put_items.vectors.takes_boosts
+            steering = Steering(order, boosts, new_diversifier, new_room, pins, in_index)
         return Plan(request, slot, allowed, steering, unknown, mistakes)
 
     def mistakes(self, slot: Slot) -> list[Mistake]:
@@ -112,7 +113,7 @@ class Planner:
         if not (steering := plan.steering):
             return plan.mistakes
         room = steering.new_room() if steering.new_room else None
-        progress = Progress(0, MAX_ITEMS) if plan.request.cursor else None
+        progress = Progress(0) if plan.request.cursor else None
         pins = place_pins(steering.pins, plan.allowed, plan.request.length, room, progress)
         return [*plan.mistakes, *pins.mistakes]
 
@@ -143,12 +144,12 @@ class Planner:
         """Those that apply at `now` and that some user could be shown, by item."""
         due = sorted((pin for pin in written if pin.applies(now)), key=lambda pin: pin.position)
         items, pins = self._offered(pin.item_id for pin in due), dict[int, Pin]()
-        for pin, item, is_allowed in zip(due, items.tolist(), allowed.keeps(items), strict=True):
+        for pin, item in zip(due, items.tolist(), strict=True):
             if item < 0:
                 mistakes.append(unplaced(pin, "is not in the catalog"))
             elif self._available is not None and not self._available[item]:
                 mistakes.append(unplaced(pin, "is unavailable"))
-            elif not is_allowed:
+            elif not allowed.has(item):
                 mistakes.append(unplaced(pin, "is ruled out by filter, exclude or candidates"))
             elif pins.setdefault(item, pin) is not pin:
                 mistakes.append(unplaced(pin, "is pinned higher up too"))

@@ -39,7 +39,7 @@ from segue.ranking.resolve import Resolver
 from segue.ranking.rows import prefetch
 from segue.ranking.slots import Slots
 from segue.ranking.steering.pins import Progress
-from segue.ranking.steering.search import Prefetched, Search
+from segue.ranking.steering.search import Prefetched
 from segue.ranking.users import User
 from segue.runtimes import Runtime
 from segue.scorers import popular
@@ -217,12 +217,12 @@ class Recommender:
         self.slot_mistakes = self.check_slots(slots)
         self.slots = slots
 
-    def _steer(self, job: Job, search: Search) -> Ranked:
+    def _steer(self, job: Job, search: Prefetched) -> Ranked:
         if not (steering := job.plan.steering):
             return search(job.query)
         progress, scale = None, self.registry.scale(job.model_key)
         if job.scroll:
-            progress = Progress(job.scroll.shown, self.resolver.items_left(job), job.above)
+            progress = Progress(job.scroll.shown, job.above)
         unknown = job.unknown_places
         ranked, job.unplaced_pins = steering.apply(job.query, search, scale, progress, unknown)
         return ranked

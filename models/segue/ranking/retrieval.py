@@ -33,11 +33,10 @@ class Retriever:
             (SOURCES[name], count) for name, count in sources.items() if name in SOURCES
         ]
 
-    def __call__(self, signals: Signals) -> Lists:
-        """Each query's distinct, allowed candidates."""
-        given = Lists.side_by_side(
-            [source(signals, n) for source, n in self._others], signals.queries
-        )
+    def __call__(self, signals: Signals, *more: Lists) -> Lists:
+        """Each query's distinct, allowed candidates, with those of `more`."""
+        proposed = [source(signals, n) for source, n in self._others]
+        given = Lists.side_by_side([*proposed, *more], signals.queries)
         followers, together, also_bought, own, _, strengths = signals.tallies
         starts, _, events, _, _ = signals.sequences
         counted = *followers, *together, *also_bought, own[0], own[1], strengths, starts, events

@@ -14,7 +14,7 @@ def prefetch(rows: Sequence[Job], registry: LoadedModels) -> dict[int, Prefetche
     """A search for each row that is not an external arm's. The rows must be one user's.
 
     A row ranks as many more items as the earlier rows may take. Rows that differ only in their
-    length and steering share one answer.
+    length, pins and variety share one answer.
     """
     deepest: dict[ModelKey, dict[Hashable, Query]] = defaultdict(dict)
     keys: dict[int, tuple[ModelKey, Hashable]] = {}
@@ -25,8 +25,7 @@ def prefetch(rows: Sequence[Job], registry: LoadedModels) -> dict[int, Prefetche
         job.query.shared = shared
         query = job.first_query(registry.scale(job.model_key))
         keys[row] = model, key = job.model_key, _apart_from_k(query)
-        depth = max(query.k + earlier, deepest[model].get(key, query).k)
-        deepest[model][key] = query.searching(depth, query.allowed)
+        deepest[model][key] = _deeper(query, earlier, deepest[model].get(key, query))
         earlier += job.query.k
     searches = {}
     for model, queries in deepest.items():
@@ -36,6 +35,15 @@ def prefetch(rows: Sequence[Job], registry: LoadedModels) -> dict[int, Prefetche
     return {row: searches[key] for row, key in keys.items()}
 
 
+def _deeper(query: Query, more: int, other: Query) -> Query:
+    """With room for `more` items, and for as many as `other` has."""
+    found = query.searching(max(query.k + more, other.k), query.allowed)
+    if query.boosts and other.boosts:
+        found.boosts = query.boosts._replace(k=max(query.boosts.k + more, other.boosts.k))
+    return found
+
+
 def _apart_from_k(query: Query) -> Hashable:
-    mask, excluded = query.allowed.mask, query.allowed.excluded
-    return id(query.history), id(mask), excluded.tobytes(), query.explain, *query.context.items()
+    arrays = query.history, query.allowed.mask, query.boosts and query.boosts.logs
+    excluded = query.allowed.excluded.tobytes()
+    return *map(id, arrays), excluded, query.explain, *query.context.items()

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from segue.arrays import Bools, Ints
 from segue.live.catalog import LiveCatalog
 from segue.scorers.batch import in_groups
@@ -37,6 +39,14 @@ class Narrowing:
                 query = replace(query, cart=query.cart[kept])
             found.append(query)
         return found
+
+    def unread(self) -> Ints:
+        """The offered items that a model which reads vectors never returns."""
+        new = self.catalog.offered_new
+        new = new[~self.catalog.has_vector[new]] if len(new) else new
+        if self.known is None:
+            return new
+        return np.append(new, (~self.known[: len(self.catalog)]).nonzero()[0])
 
     def _reads(self, items: Ints, reads_put: bool) -> Bools:
         kept = self.catalog.has_vector[items] if reads_put else items < self.catalog.new.first

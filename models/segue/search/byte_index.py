@@ -15,7 +15,7 @@ from segue.kernels.byte_search import DEVIATIONS, best_by_codes
 from segue.kernels.lanes import LANES
 from segue.kernels.panels import rounded
 from segue.search.exact_index import ExactIndex, recall_at_ten, top_ten
-from segue.search.lists import Lists
+from segue.search.lists import NO_SCORES, Lists
 from segue.search.selection import Restrictions
 
 RECALL = 0.998
@@ -91,12 +91,19 @@ class ByteIndex:
         self._rounding = max(self._rounding, float(np.quantile(scales, 0.99)) ** 2 / 12)
         self._filled = self._table[: max(len(self._filled), rows.max() + 1)]
 
-    def top(self, vectors: Floats, counts: Ints, allowed: Restrictions, size: int = 0) -> Lists:
-        """`size`, if given, is how many of the first rows to search."""
+    def top(
+        self,
+        vectors: Floats,
+        counts: Ints,
+        allowed: Restrictions,
+        size: int = 0,
+        boosts: Floats = NO_SCORES,
+    ) -> Lists:
+        """`size`, if given, is how many of the first rows to search. `boosts` add to the scores."""
         _, _, to_weights, width = self.basis
         table = self._table[:size] if size else self._filled
         passes = self._codes, self._scales, to_weights, width, self._rounding
-        return Lists(*best_by_codes(table, *passes, vectors, counts, *allowed))
+        return Lists(*best_by_codes(table, *passes, boosts, vectors, counts, *allowed))
 
 
 def fit_basis(table: Floats, trials: Floats) -> tuple[Basis, float]:

@@ -6,7 +6,7 @@ from segue.arrays import Bools, Floats, Ints
 from segue.kernels.lists import renumbered
 from segue.search.byte_index import Basis, ByteIndex
 from segue.search.exact_index import Index
-from segue.search.lists import Lists, rows_in_32_bits
+from segue.search.lists import NO_SCORES, Lists, rows_in_32_bits
 from segue.search.query import NO_ITEMS
 from segue.search.selection import Restrictions, best_of_lists
 
@@ -26,12 +26,16 @@ class _Added:
         """[the bundle's items]: those whose own row still counts. None if all do."""
         self.index = ByteIndex(self.vectors, basis, filled=0) if basis else None
 
-    def top(self, vectors: Floats, counts: Ints, allowed: Restrictions) -> Lists:
+    def top(self, vectors: Floats, counts: Ints, allowed: Restrictions, boosts: Floats) -> Lists:
         assert self.index is not None
         items, (offsets, excluded, masks, mask_rows) = self.items[: self.count], allowed
         masks = masks.take(items, axis=1) if len(masks) else masks
         by_row = renumbered(offsets, excluded, self.rows, self.removed_rows)
-        found = self.index.top(vectors, counts, Restrictions(*by_row, masks, mask_rows), len(items))
+        allowed, boosts = (
+            Restrictions(*by_row, masks, mask_rows),
+            boosts[items] if len(boosts) else boosts,
+        )
+        found = self.index.top(vectors, counts, allowed, len(items), boosts)
         return Lists(found.offsets, items[found.items], found.scores)
 
 
@@ -79,10 +83,13 @@ class ItemTable:
 
     def rows(self, items: Ints) -> Floats:
         """Their vectors, in 32 bits. A new item that has none gets zeros."""
-        if (added := self._added) is None:
+        added, size = self._added, len(self.own)
+        if added is None and items.max(initial=0) < size:
             return rows_in_32_bits(self.own, items)
-        found = rows_in_32_bits(self.own, np.minimum(items, len(self.own) - 1))
-        if (is_other := added.is_put[items] | (items >= len(self.own))).any():
+        found = rows_in_32_bits(self.own, np.minimum(items, size - 1))
+        if added is None:
+            found[items >= size] = 0
+        elif (is_other := added.is_put[items] | (items >= size)).any():
             others = items[is_other]
             found[is_other] = added.vectors[added.rows[others] - 1] * added.is_put[others, None]
         return found
@@ -97,19 +104,28 @@ class ItemTable:
         """The same, in a matrix of only these items."""
         return self.rows(items.ravel()), np.arange(items.size).reshape(items.shape)
 
-    def top(self, vectors: Floats, counts: Ints, allowed: Restrictions) -> Lists:
-        """As `Index.top`. Masks cover `size` items."""
+    @property
+    def takes_boosts(self) -> bool:
+        return isinstance(self._index, ByteIndex)
+
+    def top(
+        self, vectors: Floats, counts: Ints, allowed: Restrictions, boosts: Floats = NO_SCORES
+    ) -> Lists:
+        """As `Index.top`. Masks cover `size` items, as do `boosts`, which add to the scores."""
         index, added, of_own = self._index, self._added, allowed
         assert index is not None
         is_current = added.is_current if added else None
         if is_current is not None or not isinstance(index, ByteIndex):
             of_own = allowed.within(len(self.own), is_current)
-        best = index.top(vectors, counts, of_own)
+        if isinstance(index, ByteIndex):
+            best = index.top(vectors, counts, of_own, boosts=boosts)
+        else:
+            best = index.top(vectors, counts, of_own)
         if added is None:
             return best
-        both = Lists.side_by_side([best, added.top(vectors, counts, allowed)], counts)
+        both = Lists.side_by_side([best, added.top(vectors, counts, allowed, boosts)], counts)
         if added.is_current is not is_current:  # An item that changed meanwhile may be in both.
-            return self.top(vectors, counts, allowed)
+            return self.top(vectors, counts, allowed, boosts)
         return best_of_lists(both, counts)
 
     def _mark_current(self, added: _Added, changed: Ints) -> None:

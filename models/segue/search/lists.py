@@ -1,6 +1,6 @@
 """One list of items for each query of a batch, as flat arrays with an offset for each query."""
 
-from collections.abc import Iterator, Sequence, Sized
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from itertools import accumulate, pairwise
 from typing import NamedTuple, Self
 
@@ -26,6 +26,11 @@ class Lists(NamedTuple):
         if len(ranked) == 1:
             return cls(offsets, items, np.ascontiguousarray(ranked[0].scores, np.float32))
         return cls(offsets, items, np.concatenate([own.scores for own in ranked], dtype=np.float32))
+
+    @classmethod
+    def of_some(cls, by_row: Mapping[int, Ranked], rows: int) -> Self:
+        """The other rows' lists are empty."""
+        return cls.of([by_row.get(row) or Ranked(NO_ITEMS, NO_SCORES) for row in range(rows)])
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:

@@ -26,6 +26,9 @@ class Allowed:
     mask: Bools | None = None
     """[catalog], or None for every item. Queries share it, so it is never written to."""
 
+    def has(self, item: int) -> bool:
+        return bool(self.mask is None or self.mask[item]) and item not in self.excluded
+
     def keeps(self, items: Ints) -> Bools:
         kept = ~is_in(items, np.sort(self.excluded))
         return kept if self.mask is None else kept & self.mask[items]
@@ -51,6 +54,17 @@ NO_ITEMS: Ints = np.zeros(0, np.int64)
 EVERYTHING = Allowed(NO_ITEMS)
 
 
+class Boosting(NamedTuple):
+    """Asks for a second list: the k best by log-likelihood plus `logs`."""
+
+    logs: Floats
+    """[catalog], in 32 bits."""
+    k: int
+
+    def best(self, items: Ints, scores: Floats) -> "Ranked":
+        return Ranked.best(items, scores + self.logs[items], self.k)
+
+
 @dataclass(slots=True)
 class Query:
     history: History
@@ -67,12 +81,13 @@ class Query:
 
     A request that searches more than once gives all its queries the same new dictionary.
     """
+    boosts: Boosting | None = None
+    """A model may pass them over. Steering then finds the boosted items by further searches."""
 
     def searching(self, k: int, allowed: Allowed) -> "Query":
         """Another search for the same user. It is several times quicker than `replace`."""
-        return Query(
-            self.history, k, allowed, self.explain, self.at, self.cart, self.context, self.shared
-        )
+        user = self.at, self.cart, self.context, self.shared
+        return Query(self.history, k, allowed, self.explain, *user, self.boosts)
 
     @property
     def has_items(self) -> bool:
@@ -107,6 +122,12 @@ class Ranked:
     items: Ints
     scores: Floats
     explanation: Explanation | None = None
+    boosted: "Ranked | None" = None
+    """The list that `Query.boosts` asks for, if the model can make it. The other may be empty."""
+
+    def with_boosted(self) -> list[int]:
+        """The items of both lists."""
+        return [*self.items.tolist(), *(self.boosted.items.tolist() if self.boosted else ())]
 
     @classmethod
     def best(cls, items: Ints, scores: Floats, k: int) -> "Ranked":
@@ -122,8 +143,8 @@ class ScoreScale(NamedTuple):
     """The scores are log-likelihoods times this, up to a constant."""
     smoothing: float | None = None
     """If set, the scores are counts, and a likelihood is in proportion to a count plus this."""
-    boost_depth: int = 160
-    """How many items a boosted request ranks at first. Mild factors then need no more."""
+    takes_boosts: bool = False
+    """Whether the model applies `Query.boosts` for a user that it knows, if its index can."""
 
     def to_log(self, scores: Floats) -> Floats:
         scores = scores.astype(np.float64)

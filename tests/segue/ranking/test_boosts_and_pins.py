@@ -1,4 +1,5 @@
 from datetime import date
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -6,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from feeds import Feed
 from segue import Recommender
 from segue.live.catalog import LiveCatalog
 from segue.live.edits import ItemEdits, Kind
@@ -13,6 +15,7 @@ from segue.ranking.filters import Filters
 from segue.ranking.promotions import Boost
 from segue.ranking.steering.boosts import MOST_SEARCHES, Boosts
 from segue.ranking.steering.factors import Factors
+from segue.scorers.counting import Neighbours, because
 from segue.search.query import EVERYTHING, Query, Ranked
 
 HISTORY = ["tent-plus", "camera-pro"]
@@ -170,7 +173,7 @@ def test_a_factor_for_each_of_many_items_takes_few_searches_to_equal_a_scan(spre
         items = query.allowed.as_mask(len(scores)).nonzero()[0]
         return Ranked.best(items, scores[items], query.k)
 
-    found = Boosts(logs, logs.max()).search(search, 100, Query(None, 10, EVERYTHING))
+    found = Boosts(logs, logs.max()).search(search, Query(None, 10, EVERYTHING))
     assert found.items.tolist() == (-scores - logs).argsort()[:10].tolist()
     assert len(asked) <= MOST_SEARCHES
 
@@ -256,3 +259,52 @@ def test_a_column_boost_and_max_per_follow_edits(bundle):
     assert len({item.attributes["category"] for item in answer.items}) == len(answer.items) == 11
     recommender.live.edit(ItemEdits(), are_all=True)
     assert recommender.recommend(**fields) == Recommender.load(bundle).recommend(**fields)
+
+
+@pytest.mark.parametrize("model", ["isdsrec", "blend"])
+@pytest.mark.parametrize("is_live", [False, True])
+def test_a_strong_boost_takes_one_search_and_moves_no_other_item(
+    bundle, monkeypatch, model, is_live
+):
+    recommender, calls = Recommender.load(bundle), []
+    if is_live:
+        Feed(recommender.live).crowd("cups-pro", 60, recommender.live.clock + 60)
+    scorer = recommender.registry.scorers[key := recommender.registry.choose(model)]
+    plain, last = ids(recommender.recommend(HISTORY, model=model)), "chew-toy-basic"
+
+    def rank(queries):
+        calls.append(len(queries))
+        return scorer.rank(queries)
+
+    monkeypatch.setitem(recommender.registry.scorers, key, SimpleNamespace(rank=rank))
+    boost = [{"items": [last], "factor": 1e12}]
+    answer = recommender.recommend(HISTORY, model=model, boost=boost)
+    assert (ids(answer), calls) == ([last, *plain[:9]], [1])
+    why = recommender.recommend(HISTORY, model=model, boost=boost, explain=True).explanation
+    assert [(move["item_id"], move["rule"]) for move in why["rules"]] == [(last, "boost")]
+    if model == "blend":
+        assert [entry["item_id"] for entry in why["items"]] == ids(answer)
+
+
+def test_a_boost_lifts_an_item_that_only_a_few_old_events_have_named(bundle):
+    recommender = Recommender.load(bundle)
+    feed, now = Feed(recommender.live), recommender.live.clock + 60
+    for number in range(150):
+        feed.crowd(f"new-{number}", 3 if number == 140 else 4, now)
+    boost = [{"items": ["new-140"], "factor": 1e12}]
+    assert "new-140" not in ids(recommender.recommend(HISTORY, model="blend"))
+    assert ids(recommender.recommend(HISTORY, model="blend", boost=boost))[0] == "new-140"
+
+
+def test_a_reason_claims_no_more_occasions_than_its_count_proves(bundle):
+    table = Neighbours(np.array([0, 3]), np.array([7, 8, 9]), np.array([[0.2], [1.7], [4.0]]))
+    voters = table.voters(np.array([0]), np.array([10.0]))
+    assert [because(item, voters)["because"]["times"] for item in (7, 8, 9)] == [1, 1, 4]
+    recommender = Recommender.load(bundle)
+    feed, now = Feed(recommender.live), recommender.live.clock + 60
+    feed.crowd("cups-pro", 6, now, before="tuner-pro")
+    feed.crowd("lead-pro", 1, now, before="tuner-pro")
+    fields = {"model": "followers", "mode": "live", "explain": True}
+    entries = recommender.recommend(["tuner-pro"], 50, **fields).explanation["items"]
+    times = {own["item_id"]: own["because"]["times"] for own in entries if "because" in own}
+    assert (times["cups-pro"], times["lead-pro"]) == (6, 1)

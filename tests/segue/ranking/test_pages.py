@@ -7,9 +7,11 @@ from collections import Counter
 import polars as pl
 import pytest
 
+from feeds import Feed
 from segue import Recommender
 from segue.errors import RequestError
 from segue.live.catalog import LiveCatalog
+from segue.live.edits import ItemEdits, Kind
 from segue.ranking.cursors import ItemHashes, Scroll, item_hash
 from segue.ranking.request import MAX_CURSOR_LENGTH, Request
 from segue.scorers.isdsrec import scorer as isdsrec
@@ -115,6 +117,29 @@ def test_any_mix_of_rows_and_cursors_has_no_repeat_no_gap_and_no_rule_broken(
         check_list(answer, row, allowed - gone, items, shown)
         gone |= set(ids(answer))
     assert allowed <= gone
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_an_endless_list_has_each_item_once_while_counts_prices_and_stock_move(bundle, items, seed):
+    rng, recommender = random.Random(seed), Recommender.load(bundle)
+    feed, now = Feed(recommender.live), recommender.live.clock + 60
+    fields = {"model": ["blend", "trending"][seed % 2], "exclude_seen": False, "k": 25}
+    fields |= {"boost": [{"column": "price"}], "diversity": seed // 2 * 0.3}
+    fields["pin"] = [{"item_id": "cups-pro", "position": 60}, {"item_id": "new", "position": 900}]
+    kinds, cursor, shown = {"item_id": Kind.TEXT, "price": Kind.NUMBER}, True, []
+    recommender.live.edit(ItemEdits(kinds, {"item_id": {"new": "new"}}))
+    while cursor:
+        others = sorted(items.keys() - {"cups-pro", *shown})
+        sold_out = rng.sample(others, 9) if len(others) > 100 else []
+        recommender.set_unavailable(sold_out)
+        answer = recommender.recommend([*HISTORY, *shown[::9]], cursor=cursor, **fields)
+        assert set(sold_out).isdisjoint(ids(answer))
+        shown, cursor = shown + ids(answer), answer.cursor
+        feed.crowd(rng.choice([*items]), 20, now := now + 60)
+        recommender.live.edit(ItemEdits(kinds, {"price": {rng.choice([*items]): 5_000}}))
+    assert len(shown) == len(set(shown))
+    assert set(shown) >= items.keys()
+    assert (shown[59], shown[-1]) == ("cups-pro", "new")
 
 
 @pytest.mark.parametrize("model", ["isdsrec", "followers", "popular"])

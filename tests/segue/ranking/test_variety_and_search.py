@@ -1,12 +1,11 @@
 """`diversity`, `candidate_weight`, and `/similar` for a user."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
 from segue import Recommender
 from segue.ranking.steering.diversity import Diversifier, ItemVectors
+from segue.search.item_table import ItemTable
 from segue.search.query import NO_ITEMS, Ranked
 
 HISTORY = ["tent-plus", "lantern-pro"]
@@ -18,8 +17,13 @@ def ids(answer):
 
 
 def vectors_of(text, learned):
-    tables = {"semantic": np.array(text, np.float32), "directions": np.array(learned, np.float32)}
-    return ItemVectors(SimpleNamespace(table=tables.get))
+    return ItemVectors(*(ItemTable(np.array(rows, np.float32)) for rows in (text, learned)))
+
+
+@pytest.mark.parametrize("text", [[[1, 0], [0, 1]], [[], []]])
+def test_an_item_that_has_no_vector_is_like_no_other(text):
+    vectors = vectors_of(text, [[1, 0], [0, 1]]).of(np.array([1, 70_000]))
+    assert np.linalg.norm(vectors, axis=1) == pytest.approx([1, 0], abs=1e-4)
 
 
 @pytest.mark.parametrize(

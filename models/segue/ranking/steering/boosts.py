@@ -10,27 +10,30 @@ from segue.search.query import NO_ITEMS, Allowed, Query, Ranked
 
 MOST_SEARCHES = 6
 """Further searches for one list. The last is of the most boosted items that are left."""
-FURTHER_ITEMS, ANCHORS = 80, 20
+FIRST_ITEMS, FURTHER_ITEMS, ANCHORS = 100, 80, 20
+FEWEST_BOOSTED = 20
+"""A model that applies boosts itself is asked for so many, which gives the blend a choice."""
 ROUNDING = 1e-4
 
 
 @dataclass(slots=True)
 class Boosts:
-    """No item outside a ranked list scores above that list's last. So only the items whose factor
-    could lift them from there into the top k are searched again, and each search leaves fewer.
-
-    Where an item's score doesn't depend on the other candidates, as with ISDSRec, the result equals
-    a scan of them all, unless the searches run out.
-    """
+    """A factor for each item, and a search for the models that can't apply those themselves."""
 
     logs: Floats
     """[catalog]: the log of each item's factor."""
     highest: float
     """No item's log is above this."""
 
-    def search(self, unboosted: Search, depth: int, query: Query) -> Ranked:
-        """The best k by boosted log-likelihood. `depth` items are ranked at first."""
-        depth = max(query.k, depth)
+    def search(self, unboosted: Search, query: Query) -> Ranked:
+        """The best k by boosted log-likelihood.
+
+        No item outside a ranked list scores above that list's last. So only the items whose factor
+        could lift them from there into the top k are searched again, and each search leaves fewer.
+        Where an item's score doesn't depend on the other candidates, the result equals a scan of
+        them all, unless the searches run out.
+        """
+        depth = max(query.k, FIRST_ITEMS)
         first = unboosted(query.searching(depth, query.allowed))
         best = Ranked.best(first.items, first.scores + self.logs[first.items], query.k)
         if len(first.items) < depth:

@@ -4,16 +4,17 @@ from functools import cached_property
 
 import numpy as np
 
-from segue.arrays import Floats, Ints, rows_of
-from segue.bundle.opening import SEMANTIC, Version
+from segue.arrays import Floats, Ints
 from segue.ranking.steering.quotas import CHUNK, Room
-from segue.scorers import similar
+from segue.search.item_table import ItemTable
 from segue.search.query import Ranked
 
 TWIN_LOSS = 5
 """At a diversity of 0.5, what a copy of an item above loses of its log-likelihood."""
 LEAST_RELEVANCE = 0.02
 """The likelihood's weight at a diversity of 1, where it only breaks ties."""
+FEWEST_DIVERSIFIED = 100
+"""A varied list is chosen from at least this many items."""
 SAMPLE_ITEMS = 4_096
 
 
@@ -24,25 +25,23 @@ class ItemVectors:
     have learned what is bought together, and tell kinds apart better than the counts of it do.
     """
 
-    def __init__(self, version: Version) -> None:
-        self._text, self._learned = version.table(SEMANTIC), version.table(similar.TABLE)
+    def __init__(self, text: ItemTable, learned: ItemTable) -> None:
+        self._text, self._learned = text, learned
 
     def of(self, items: Ints) -> Floats:
-        """An item that is new to the bundle is like no other."""
-        is_new = items >= len(self._text)
-        rows = np.where(is_new, 0, items)
-        vectors = rows_of(self._text, rows)
-        if (has_no_text := ~vectors.any(axis=1)).any():
-            learned = rows_of(self._learned, rows) - self._centre
-            learned *= (has_no_text / (np.linalg.norm(learned, axis=1) + 1e-6))[:, None]
-            vectors = np.hstack([vectors, learned])
-        vectors[is_new] = 0
-        return vectors
+        """An item that has no vector gets zeros, so it is like no other."""
+        text = self._text.rows(items)
+        if not (has_no_text := ~text.any(axis=1)).any():
+            return text
+        is_used = has_no_text & (learned := self._learned.rows(items)).any(axis=1)
+        learned = learned - self._centre
+        learned *= (is_used / (np.linalg.norm(learned, axis=1) + 1e-6))[:, None]
+        return np.hstack([text, learned])
 
     @cached_property
     def _centre(self) -> Floats:
         """ISDSRec's vectors share a direction, which would make all items look alike."""
-        sample = self._learned[:: len(self._learned) // SAMPLE_ITEMS + 1]
+        sample = self._learned.own[:: len(self._learned) // SAMPLE_ITEMS + 1]
         return np.asarray(sample.mean(axis=0, dtype=np.float32))
 
 
@@ -60,14 +59,14 @@ class Diversifier:
         vectors = self._vectors.of(np.concatenate([self._above, items]))
         above, own = vectors[:count], vectors[count:]
         likeness = (own @ above.T).max(axis=1, initial=0)
-        logs, places, scores = ranked.scores, list[int](), list[float]()
-        quotas = room.values_of(items) if room else []
+        logs, places, scores = ranked.scores.astype(np.float32), list[int](), list[float]()
+        take = room.taker(items) if room else None
         values = logs - self._loss * likeness
         for turn in range(1, len(items) + 1):
             if len(places) == most or values[best := int(values.argmax())] == -np.inf:
                 break
             score, values[best] = values[best], -np.inf
-            if room is None or room.take_one(quotas[best]):
+            if take is None or take(best):
                 places.append(best)
                 scores.append(score)
                 np.minimum(values, logs - self._loss * (own @ own[best]), out=values)

@@ -39,8 +39,6 @@ class Progress(NamedTuple):
     """How far an endless list has come."""
 
     shown: int
-    left: int
-    """How many items it may yet show, this page's included."""
     above: Ints = NO_ITEMS
     """The last items shown."""
 
@@ -63,20 +61,28 @@ def place_pins(
     if not pins:
         return PinsOfPage()
     shown = progress.shown if progress else 0
-    ahead = Placed(np.array([pin.position - shown for pin in pins.values()]), np.array([*pins]))
-    ahead = ahead.only(ahead.positions > 0)
-    is_allowed = allowed.keeps(ahead.items)
-    cause = "is seen, disliked, in the cart or shown already"
-    causes = dict.fromkeys(ahead.items[~is_allowed & (ahead.positions <= k)].tolist(), cause)
-    positions, items = ahead.only(is_allowed)
-    if progress:  # In an endless list that is too short for them, the pins come last.
-        positions = np.minimum(positions, progress.left - np.arange(len(items))[::-1])
-    placed, later = Placed(positions, items).only(positions <= k), items[positions > k]
-    if not progress:
-        causes |= dict.fromkeys(later.tolist(), f"is past the list's end, as k is {k}")
-    if room:
-        fitting = placed.only(room.take(placed.items, k))
-        over = np.setdiff1d(placed.items, fitting.items).tolist()
-        placed, causes = fitting, causes | dict.fromkeys(over, "is over a limit of max_per")
-    mistakes = [unplaced(pins[item], cause) for item, cause in causes.items()]
-    return PinsOfPage(placed, later if progress else NO_ITEMS, mistakes)
+    placed, held, mistakes = dict[int, int](), list[int](), []
+    for item, pin in pins.items():
+        if (position := pin.position - shown) <= 0:
+            continue
+        if position > k and progress:
+            held += [item] if allowed.has(item) else []
+        elif position > k:
+            mistakes.append(unplaced(pin, f"is past the list's end, as k is {k}"))
+        elif not allowed.has(item):
+            mistakes.append(unplaced(pin, "is seen, disliked, in the cart or shown already"))
+        elif room and not len(room.take(np.array([item]), 1)):
+            mistakes.append(unplaced(pin, "is over a limit of max_per"))
+        else:
+            placed[item] = position
+    positions, items, later = (
+        np.array([*own], np.int64) for own in (placed.values(), placed, held)
+    )
+    return PinsOfPage(Placed(positions, items), later, mistakes)
+
+
+def ending_with(held: Ints, ranked: Ranked, k: int, room: Room | None) -> Ranked:
+    """An endless list that has run out before these pins' positions ends with them."""
+    most = k - len(ranked.items)
+    last = held[room.take(held, most)] if room else held[:most]
+    return Placed(np.full(len(last), k), last).put_in(ranked, k)

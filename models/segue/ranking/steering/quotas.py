@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache
+from itertools import islice
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -76,10 +77,11 @@ class _Quota:
         self._used: dict[int, int] = {}
         self._full: set[int] = set()
 
-    def values_of(self, items: Ints) -> list[list[int]]:
+    def values_of(self, items: Ints) -> Callable[[int], list[int]]:
+        """From a place among these items to that item's values. Few of them are ever read."""
         keys, values = self._column.by_item
-        spans = keys.searchsorted(items).tolist(), keys.searchsorted(items, "right").tolist()
-        return [values[start:end].tolist() for start, end in zip(*spans, strict=True)]
+        starts, ends = keys.searchsorted(items).tolist(), keys.searchsorted(items, "right").tolist()
+        return lambda place: values[starts[place] : ends[place]].tolist()
 
     def fits(self, values: list[int]) -> bool:
         return self._full.isdisjoint(values)
@@ -95,36 +97,32 @@ class _Quota:
         return self._column.by_value.under(np.array([*self._full], np.int64))
 
 
-Values = tuple[list[int], ...]
-"""One item's values in each column."""
-
-
 class Room:
     """How much of each quota the items taken so far have used."""
 
     def __init__(self, quotas: list[_Quota], catalog_size: int) -> None:
         self._quotas, self._catalog_size = quotas, catalog_size
 
-    def values_of(self, items: Ints) -> list[Values]:
-        return list(zip(*[quota.values_of(items) for quota in self._quotas], strict=True))
+    def taker(self, items: Ints) -> Callable[[int], bool]:
+        """A function that takes the item at a place among these if it fits, and says so."""
+        columns = [quota.values_of(items) for quota in self._quotas]
 
-    def take_one(self, values: Values) -> bool:
-        """Take an item with these values, if it fits."""
-        if fits := all(map(_Quota.fits, self._quotas, values)):
-            for quota, own in zip(self._quotas, values, strict=True):
-                quota.use(own)
-        return fits
+        def take(place: int) -> bool:
+            values = [values_at(place) for values_at in columns]
+            if fits := all(map(_Quota.fits, self._quotas, values)):
+                for quota, own in zip(self._quotas, values, strict=True):
+                    quota.use(own)
+            return fits
+
+        return take
 
     def take(self, items: Ints, most: int) -> Ints:
         """Take up to `most` of these in order, skipping any that don't fit. Gives their places."""
         taken, waiting = list[int](), np.arange(len(items))
         while len(waiting) and len(taken) < most:
             chunk, waiting = waiting[:CHUNK], waiting[CHUNK:]
-            for place, values in zip(chunk.tolist(), self.values_of(items[chunk]), strict=True):
-                if self.take_one(values):
-                    taken.append(place)
-                    if len(taken) == most:
-                        break
+            fitting = filter(self.taker(items[chunk]), range(len(chunk)))
+            taken += chunk[[*islice(fitting, most - len(taken))]].tolist()
             if len(waiting) and len(taken) < most:
                 waiting = waiting[self.fits()[items[waiting]]]
         return np.array(taken, np.int64)

@@ -19,8 +19,9 @@ from segue.scorers.isdsrec.encoded import Encoded
 from segue.scorers.isdsrec.published.encoding import encode_published, graph_name
 from segue.search.device_index import DeviceIndex
 from segue.search.item_table import ItemTable
-from segue.search.lists import Lists
-from segue.search.query import EVERYTHING, Explanation, Modes, Query, Ranked, Scorer
+from segue.search.lists import NO_SCORES, Lists
+from segue.search.query import EVERYTHING, NO_ITEMS, Explanation, Modes, Query, Ranked, Scorer
+from segue.search.selection import Restrictions
 
 TABLE = "isdsrec/items"
 GRAPH = "isdsrec/user"
@@ -55,8 +56,14 @@ class IsdsrecScorer:
 
     def rank(self, queries: Sequence[Query]) -> list[Ranked]:
         batch = QueryBatch(queries, self.vectors.size)
-        _, best, explanations = self.search(batch, batch.counts)
-        ranked = best.ranked()
+        if queries[0].boosts and self.vectors.takes_boosts and all(own.boosts for own in queries):
+            users, explanations = self.encode(batch)
+            ranked = [Ranked(NO_ITEMS, NO_SCORES) for _ in queries]
+        else:
+            users, best, explanations = self.search(batch, batch.counts)
+            ranked = best.ranked()
+        for row, boosted in self.search_boosted(batch, users).items():
+            ranked[row].boosted = boosted
         for row, explanation in explanations.items():
             ranked[row].explanation = explanation
         return ranked
@@ -70,6 +77,16 @@ class IsdsrecScorer:
         best, outputs = self._on_device.run(arrays, counts, batch.allowed.within(len(self.table)))
         encoded = Encoded(items, inputs.windows, *outputs)
         return Found(encoded.users, best, encoded.explanations(batch.queries))
+
+    def search_boosted(self, batch: QueryBatch, users: Floats) -> dict[int, Ranked]:
+        """For the rows that have boosts, if the index can add those to its scores."""
+        found = {}
+        for row, query in enumerate(batch.queries):
+            if query.boosts and self.vectors.takes_boosts:
+                (logs, k), user = query.boosts, users[row : row + 1]
+                allowed = batch.allowed if len(users) == 1 else Restrictions.of([query.allowed])
+                [found[row]] = self.vectors.top(user, np.array([k]), allowed, logs).ranked()
+        return found
 
     def encode(self, batch: QueryBatch) -> tuple[Floats, dict[int, Explanation]]:
         """Each query's user vector, and an explanation for the rows that ask for one."""
