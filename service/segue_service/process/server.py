@@ -1,6 +1,7 @@
 """`segue serve`: runs uvicorn, with one worker or several."""
 
 import contextlib
+import gc
 import ipaddress
 import os
 import resource
@@ -23,6 +24,8 @@ GRACE_SECONDS = 25
 """How long the requests in flight have to finish, after SIGTERM."""
 HUNG_SECONDS = 10
 """uvicorn replaces a worker that is silent this long, and meanwhile watches no other."""
+IMPORTING_GC_OBJECTS = 100_000
+"""New objects between collections. At Python's 700, those take a sixth of the imports' time."""
 MOST_FILES = 10_240
 """macOS reports no hard limit on open files, but refuses more than this."""
 
@@ -39,6 +42,7 @@ def serve(settings: ServeSettings) -> None:
     logging.capture()
     if settings.workers > 1:
         return _run_workers(settings)
+    gc.set_threshold(IMPORTING_GC_OBJECTS)
     from segue_service.process import worker
 
     app = worker.load(settings)
