@@ -130,7 +130,7 @@ class _ColumnBuilder:
                 return self.column([v and v.get(*inner) for v in objects], path, depth + 1)
             return pl.DataFrame(self.fields(objects, path)).to_struct()
         self.width += 1
-        if len(shapes) == 1 and (dtype := _SCALARS.get(*shapes)):
+        if len(shapes) == 1 and (dtype := _SCALARS.get(shapes.pop())):
             return pl.Series(values, dtype=dtype, strict=False).cast(pl.String)
         return pl.Series(list(map(_text, values)), dtype=pl.String)
 
