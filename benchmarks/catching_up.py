@@ -57,7 +57,7 @@ async def fill(store, ends, events, per_call):
 def start(bundle, flags, is_filled):
     """The seconds until a worker is ready, and its memory."""
     began = time.perf_counter()
-    with serving(bundle, *flags) as server:
+    with serving(bundle, *flags, "--deadline-ms", 60_000) as server:
         seconds, body = (
             time.perf_counter() - began,
             {"model": "trending", "candidates": [LAST_ITEM]},

@@ -75,7 +75,8 @@ def main():
     rows.append((5 * events, 80_000, 3 * VALUES // 4 // len(COLUMNS), True))
     print_header("events", "items", "values a column", "seconds", "÷ the first row", "memory, MB")
     first = None
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as own:
+    (context := multiprocessing.get_context("forkserver")).set_forkserver_preload([__name__])
+    with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as own:
         for row in rows:
             seconds, mb = own.submit(fold, *row).result()
             first = first or seconds

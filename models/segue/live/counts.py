@@ -51,6 +51,8 @@ class LiveCounts:
     ) -> None:
         self.catalog, self.columns = catalog, tuple(columns)
         self.half_lives = np.array(half_lives, np.float64)
+        self.trained_items = len(catalog)
+        """Scales `trained_shares` to a mean of 1. A refresh leaves it, unlike the catalog size."""
         self.clear()
 
     @classmethod
@@ -60,6 +62,7 @@ class LiveCounts:
         counts = cls(
             catalog, manifest.context_columns, manifest.models["trending"].config["half_lives"]
         )
+        counts.trained_items = manifest.data.trained_items
         if version.has(FILE):
             with np.load(version.file(FILE)) as saved:
                 counts.restore(saved)

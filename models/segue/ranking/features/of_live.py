@@ -48,7 +48,7 @@ def of_counts(c: LiveCandidates) -> Floats:
     tables = live.tables
     of_groups = tables.group_keys, tables.group_counts, tables.totals
     of_items = tables.taken, tables.units, tables.leaders, tables.users, tables.first_met
-    scales = live.trained_shares, len(live.catalog), live.clock, float(live.half_lives[SHORTEST])
+    scales = live.trained_shares, live.trained_items, live.clock, float(live.half_lives[SHORTEST])
     asked = starts, cart_sizes, times, c.signals.ats
     return kernel.of_counts(c.lists.offsets, c.lists.items, *of_groups, *of_items, *scales, *asked)
 
