@@ -27,7 +27,7 @@ BRIEF = {
 def weights(outcome):
     files = outcome.version.manifest.files
     found = {name: digest for name, digest in files.items() if name.endswith(".safetensors")}
-    assert len(found) == 3
+    assert len(found) == 4
     return found
 
 
@@ -54,7 +54,7 @@ def test_every_model_beats_popular_on_the_shop_and_the_best_is_the_default(recom
     assert all(
         value > 5 * figures["popular"]
         for name, value in figures.items()
-        if name not in ("popular", "repeats", "together")
+        if name.partition(":")[0] in ("followers", "isdsrec", "epic", "blend")
     )
     assert figures[manifest.default_model] == max(
         figures[name] for name in ("followers", "isdsrec", "epic", "blend")

@@ -28,9 +28,9 @@ def compared(monkeypatch):
     """The versions that the gate ranks with, and the times of its cases."""
     calls, gains = [], gate._gains
 
-    def watched(recommender, replay, data, cases):
+    def watched(recommender, replay, data, cases, *limit):
         calls.append((recommender.manifest, cases.times))
-        return gains(recommender, replay, data, cases)
+        return gains(recommender, replay, data, cases, *limit)
 
     monkeypatch.setattr(gate, "_gains", watched)
     return calls

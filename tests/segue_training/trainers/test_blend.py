@@ -110,11 +110,13 @@ def test_a_newly_added_item_is_in_the_blends_first_ten(shop, encoder, tmp_path, 
     assert places["blend"] <= 10, places
 
 
-@pytest.mark.parametrize(("seconds", "kept"), [(np.inf, 100), (200, 100), (25, 25), (0, 0)])
-def test_a_replay_that_is_short_of_time_is_thinned_and_ends_in_time(seconds, kept):
+@pytest.mark.parametrize(
+    ("seconds", "kept"), [(np.inf, 100), (200, 100), (25, 25), (5, 20), (0, 20)]
+)
+def test_a_replay_that_is_short_of_time_is_thinned_evenly_down_to_a_floor(seconds, kept):
     done = []  # Each batch takes a second.
     run = Run(None, 0, False, None, Notes(), deadline=seconds, clock=lambda: len(done))
-    for batch in paced(np.arange(1_000).reshape(100, 10), 1_000, run):
+    for batch in paced(np.arange(1_000).reshape(100, 10), 1_000, 200, run):
         done.append(batch[0])
     assert len(done) == kept
     assert np.diff([*done, 1_000]).max(initial=0) <= 50

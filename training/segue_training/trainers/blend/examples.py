@@ -18,6 +18,8 @@ from segue_training.data.dataset import Dataset
 from segue_training.loop.run import Run
 
 K = 10
+FEWEST_CASES = 500
+"""These are asked even if time is up, as it may be when the first of them compiles the kernels."""
 VARIED = 0.25
 """This share of the cases is asked once more, with or without `at` and times."""
 
@@ -59,7 +61,7 @@ def gather(
     blend: Blend, data: Dataset, cases: Cases, most: int, run: Run
 ) -> Iterator[LabelledLists]:
     """Lists for the cases, a chunk at a time, until there are `most` or the time is up."""
-    rng = np.random.default_rng(run.seed)
+    rng, asked = np.random.default_rng(run.seed), 0
     for chunk in cases.growing_chunks(LARGEST_BATCH):
         queries, chunk = varied(data.queries(chunk, K), chunk, data, rng)
         questions = np.array([query.question(data.summary.by_day) for query in queries])
@@ -70,7 +72,8 @@ def gather(
             own = chunk[rows]
             parts.append(labelled(candidates, features, own.answers, own.users).answered())
         yield (lists := LabelledLists.join(parts))
-        if (most := most - len(lists)) <= 0 or not run.seconds_left():
+        most, asked = most - len(lists), asked + len(chunk)
+        if most <= 0 or (asked >= FEWEST_CASES and not run.seconds_left()):
             return
 
 

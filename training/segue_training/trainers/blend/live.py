@@ -37,6 +37,8 @@ from segue_training.trainers.counts.live import records_of
 CASE_SHARES = {Question.NEXT_EVENT: 0.6, Question.NEXT_VISIT: 0.2, Question.BASKET: 0.15}
 STRANGER_SHARE = 0.2
 """Of the setting `blend.cases`."""
+FEWEST_CASES = 2_000
+"""Of each situation, even if time is up: left unfitted, the blend would ignore live events."""
 PER_USER = 100
 ASKING_SHARE, CONTEXT_SHARE, REPLAY_SHARE = 0.35, 0.2, 0.65
 """Each of the time that is left by then. The rest is for fitting on what they gathered."""
@@ -76,23 +78,24 @@ def fit_live(
     version: Version,
     scorers: Mapping[str, Scorer],
     first: Scorer,
+    start: TrainedLiveBlend | None,
     cases: int,
     run: Run,
 ) -> TrainedLiveBlend:
     """Fit corrections to the lists of `first`, on `held` events that `version` has not counted."""
-    trained = unfitted(len(version.manifest.context_columns))
+    trained = start or unfitted(len(version.manifest.context_columns))
     if data.log.times is None:
         return trained
     catalog = LiveCatalog(data.catalog.frame)
     live = LiveCounts.load(version, catalog, popular.find(scorers).popularity)
     blend = live_blend(version, trained, live, scorers, first)
     asked = _ask(data, held, blend, catalog.padded(data.rankable), cases, run.share(ASKING_SHARE))
-    times = np.array(asked.times)
+    times, fewest = np.array(asked.times), FEWEST_CASES * len(SITUATIONS)
 
     context = trained.context
     if live.columns:
         batches = np.array_split(np.arange(len(times)), len(times) // LARGEST_BATCH + 1)
-        in_time = paced(batches, len(times), run.share(CONTEXT_SHARE))
+        in_time = paced(batches, len(times), fewest, run.share(CONTEXT_SHARE))
         context = _fitted(context, _gather(context, blend, asked, in_time, False), run.seed)
     if data.holdout.is_by_time:
         replay = Replay.after_log_of(version.manifest, live, data.log)
@@ -101,7 +104,7 @@ def fit_live(
         live.clear()
         live.trained_shares = shares
         replay = Replay(live, records_of(data.log, data.split.training | held, live.columns))
-    in_time = paced(replay.batches(times), len(times), run.share(REPLAY_SHARE))
+    in_time = paced(replay.batches(times), len(times), fewest, run.share(REPLAY_SHARE))
     examples = _gather(trained.live, blend, asked, in_time, True)
     return TrainedLiveBlend(live=_fitted(trained.live, examples, run.seed), context=context)
 
@@ -115,6 +118,7 @@ def _ask(data: Dataset, held: Bools, blend: LiveBlend, among: Bools, most: int, 
     asked, rng = _Asked([], [], [], [], []), np.random.default_rng(run.seed)
     for done, cases in enumerate(parts):
         stage = run.share(len(cases) / max(sum(map(len, parts[done:])), 1))
+        enough = len(asked.times) + FEWEST_CASES
         for chunk in cases.growing_chunks():
             queries, chunk = varied(data.queries(chunk, K, among), chunk, data, rng)
             asked.queries.extend(queries)
@@ -122,19 +126,19 @@ def _ask(data: Dataset, held: Bools, blend: LiveBlend, among: Bools, most: int, 
             asked.times.extend(chunk.times)
             asked.users.extend(chunk.users)
             asked.answers.extend(chunk.answers)
-            if not stage.seconds_left():
+            if len(asked.times) >= enough and not stage.seconds_left():
                 break
     return asked
 
 
-def paced(batches: Iterable[Ints], cases: int, run: Run) -> Iterator[Ints]:
-    """Skip batches while behind time, so that those which are kept still span all the `cases`."""
-    seconds, to_come = run.seconds_left(), cases
+def paced(batches: Iterable[Ints], cases: int, fewest: int, run: Run) -> Iterator[Ints]:
+    """Skip batches while behind time, but keep `fewest` of the `cases`, spread over them all."""
+    seconds, met, kept = run.seconds_left(), 0, 0
     for batch in batches:
-        if not (left := run.seconds_left()):
-            return
-        to_come -= len(batch)
-        if left == math.inf or left * cases >= seconds * to_come:
+        met += len(batch)
+        is_on_time = seconds == math.inf or run.seconds_left() > seconds * (1 - met / cases)
+        if is_on_time or kept * cases < fewest * met:
+            kept += len(batch)
             yield batch
 
 

@@ -17,6 +17,8 @@ FEWEST_LISTS = 60
 """With fewer, nothing is fitted."""
 BATCH, CHECKS = 64, 9
 EPOCHS, FEWEST_STEPS, MOST_STEPS = 10, 45, 900
+LEARNING_RATE, TUNING_RATE = 0.02, 0.005
+"""From the start, and when going on from fitted weights."""
 NEGATIVES = 120
 """About how many wrong candidates of each list a step reads."""
 PRIOR_SPREAD = 0.1
@@ -82,9 +84,7 @@ def widened(weights: Weights, had: Sequence[str], names: Sequence[str]) -> Weigh
     return weights.model_copy(update=changes | {"hidden": list(map(spread, weights.hidden))})
 
 
-def fit_reranker(
-    lists: LabelledLists, start: Weights, seed: int, learning_rate: float = 0.02
-) -> Weights:
+def fit_reranker(lists: LabelledLists, start: Weights, seed: int) -> Weights:
     """Raise the likelihood of each list's right items, as far as held-back users bear it out."""
     rng = np.random.default_rng(seed)
     users = rng.permutation(np.unique(lists.users))
@@ -97,6 +97,7 @@ def fit_reranker(
     network = _Network(lists.features, start)
     epochs = EPOCHS / 2 if start.hidden else EPOCHS
     steps = int(np.clip(epochs * len(fitted) / BATCH, FEWEST_STEPS, MOST_STEPS))
+    learning_rate = TUNING_RATE if start.hidden else LEARNING_RATE
     optimiser = torch.optim.AdamW(network.parameters(), learning_rate, weight_decay=0.01)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
     lowest, best = np.inf, network

@@ -18,6 +18,7 @@ from segue.bundle.publishing import Draft
 from segue.data.visits import Question
 from segue.ranking.blend import Blend, Recipe, TrainedBlend, load_models
 from segue.ranking.features import FEATURES
+from segue.ranking.live_blend import TrainedLiveBlend
 from segue.ranking.reranker import Weights
 from segue.ranking.signals import FROM_NETWORK, FROM_PARTNER, Models, Tables
 from segue.scorers import popular
@@ -42,8 +43,6 @@ EARLIER_PERIODS = 4
 PER_USER = 100
 LIVE_SHARE = 0.4
 """Of a limited time."""
-TUNING_RATE = 0.005
-"""The learning rate when going on from fitted weights."""
 SOURCES = {
     "recent": 20,
     "repeats": 120,
@@ -82,13 +81,14 @@ def _with_live_half(
     version: Version,
     settings: Settings,
     run: Run,
+    start: TrainedLiveBlend | None = None,
 ) -> ModelEntry:
     """`entry`, with a live half that is fitted to correct `first_half` on the `held` events."""
     trained = TrainedBlend.model_validate(first_half.config)
     others = serving_scorers(version, run)
     models = load_models(version, others, trained.partner)
     first = Blend(trained.full, Tables(version, popular.find(others)), models)
-    live = fit_live(data, held, version, others, first, settings.blend.cases, run)
+    live = fit_live(data, held, version, others, first, start, settings.blend.cases, run)
     return entry.model_copy(update={"config": entry.config | {"live": live.model_dump()}})
 
 
@@ -179,7 +179,8 @@ def learn_test_period(data: Dataset, settings: Settings, run: Run, measured: Ver
     }
     tuned = entry.model_copy(update={"config": trained.model_copy(update=recipes).model_dump()})
     held = data.split.validation_period | data.split.test_period
-    return _with_live_half(tuned, entry, data, held, measured, settings, whole_run)
+    start = TrainedLiveBlend.model_validate(entry.config["live"])
+    return _with_live_half(tuned, entry, data, held, measured, settings, whole_run, start)
 
 
 def _with_source(recipe: Recipe, source: str, count: int, *features: str) -> Recipe:
@@ -220,8 +221,7 @@ def _fitted(recipe: Recipe, examples: Examples, start: Recipe | None, seed: int)
     for question, parts in examples.items():
         if _total(parts) >= FEWEST_LISTS:
             first = weights.get(question) or prior(recipe.features)
-            rate = {"learning_rate": TUNING_RATE} if first.hidden else {}
-            weights[question] = fit_reranker(LabelledLists.join(parts), first, seed, **rate)
+            weights[question] = fit_reranker(LabelledLists.join(parts), first, seed)
     return recipe.model_copy(update={"weights": weights})
 
 

@@ -24,7 +24,7 @@ def choose_half_lives(items: Ints, times: Floats, summary: DataSummary) -> list[
     shortest = float(DAY)
     if not summary.by_day:
         items, times = items[-MOST_EVENTS:], times[-MOST_EVENTS:] - times[-1]
-        lasting = _shares(items, times, longest) + 1 / summary.items
+        lasting = _shares(items, times, longest) + 1 / summary.trained_items
         fits = [np.log(_shares(items, times, tried) + lasting).mean() for tried in TRIED]
         shortest = min(shortest, TRIED[np.argmax(fits)] / 2, max(longest / 16, TRIED[0]))
     return half_lives_between(shortest, longest)
