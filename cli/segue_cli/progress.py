@@ -15,6 +15,7 @@ class Stages:
     def __init__(self, bars: Progress) -> None:
         self._bars = bars
         self._tasks: dict[str, tuple[TaskID, float, float]] = {}
+        self._done: dict[str, float] = {}
         self._last_line = time.monotonic()
 
     def progress(self, stage: str, fraction: float) -> None:
@@ -22,6 +23,9 @@ class Stages:
         if stage not in self._tasks:
             self._tasks[stage] = self._bars.add_task(stage, total=1), now, fraction
         task, began, began_at = self._tasks[stage]
+        if fraction < self._done.get(stage, 0):  # It runs again, so its pace is measured anew.
+            _, began, began_at = self._tasks[stage] = task, now, fraction
+        self._done[stage] = fraction
         self._bars.update(task, completed=fraction)
         due = self._bars.disable and now - self._last_line > SECONDS_BETWEEN_LINES
         if due and began_at < fraction < 1:
