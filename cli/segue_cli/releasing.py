@@ -50,7 +50,9 @@ def end_release(outcome: "Outcome", bundle: Path) -> None:
             style="red",
         )
         raise typer.Exit(REFUSED)
-    if outcome.held:
+    if not outcome.promoted:
+        stderr.print(f"Version {version} is not live. To serve it, run: {promote}")
+    elif outcome.held:
         warn(
             "A rollback is holding the live version, or another was promoted meanwhile. "
             f"To serve the new one, run: {promote}"

@@ -91,6 +91,14 @@ def train(
     ] = False,
     trust_remote_code: TrustRemoteCode = False,
     keep: Keep = None,
+    no_promote: Annotated[
+        bool,
+        typer.Option(
+            "--no-promote",
+            help="Write the version but leave the live one, as for an experiment's arm.",
+            rich_help_panel=RUNNING,
+        ),
+    ] = False,
     as_json: Json = False,
     *,
     reading: ReadOptions,
@@ -118,6 +126,7 @@ def train(
             warm_start=warm_start,
             trust_remote_code=trust_remote_code,
             keep=keep,
+            promote=not no_promote,
             reporter=stages,
             **store._asdict(),
             **reading.model_dump(exclude_defaults=True),

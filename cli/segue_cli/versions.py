@@ -50,7 +50,8 @@ def refresh(
     """Take in an item file, the store's item edits and new events, with no retraining."""
     if replace and items is None:
         raise InputError("--replace needs --items.")
-    edits = store.client(bundle).item_edits()
+    client = store.client(bundle)
+    edits = client.item_edits()
     if items is None and not (log or edits):
         raise InputError("Give --items, --log or both. The store has no item edits to take in.")
     from segue.bundle.opening import Bundle
@@ -72,7 +73,15 @@ def refresh(
         from segue_training.release.refresh import refresh
 
         outcome, changes = refresh(
-            bundle, table, stages, replace, keep, trust_remote_code, events, edits
+            bundle,
+            table,
+            stages,
+            replace,
+            keep,
+            trust_remote_code,
+            events,
+            edits,
+            client.arm_versions,
         )
     if as_json:
         print_json(asdict(changes) | describe_release(outcome, bundle))

@@ -31,7 +31,7 @@ class Trained:
 
     version: str
     live: bool
-    """False if a rollback holds the bundle, or if the new version was refused."""
+    """False if a rollback holds the bundle, if it was refused, or with `promote=False`."""
     refusal: str | None
     """Why the new version may not replace the live one."""
     default_model: str
@@ -71,6 +71,7 @@ def train(
     warm_start: bool = False,
     trust_remote_code: bool = False,
     keep: int | None = None,
+    promote: bool = True,
     state_dir: str | Path | None = None,
     redis_url: str | None = None,
     redis_prefix: str | None = None,
@@ -143,6 +144,8 @@ def train(
             deadline=began + 60 * (max_minutes or math.inf),
             trust_remote_code=trust_remote_code,
             keep=keep,
+            in_use=store.arm_versions,
+            promote=promote,
             warm_start=warm_start,
             last_erasure=last_erasure,
             edits=edits,

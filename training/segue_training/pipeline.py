@@ -30,7 +30,7 @@ from segue_training.release import catalogs
 from segue_training.release.defaults import choose_defaults, judge_on_test
 from segue_training.release.encoders import carry_encoder
 from segue_training.release.gate import check_retraining
-from segue_training.release.promotion import Outcome, judge, release
+from segue_training.release.promotion import InUse, Outcome, judge, prune, release
 from segue_training.text import semantic
 from segue_training.text.table import can_encode, write_semantic_table
 from segue_training.trainers import export, warm_start
@@ -52,6 +52,8 @@ class Options:
     """On `time.monotonic`."""
     trust_remote_code: bool = False
     keep: int | None = None
+    in_use: InUse = tuple
+    promote: bool = True
     warm_start: bool = False
     last_erasure: float | None = None
     """When the store last erased a user, in Unix seconds."""
@@ -151,9 +153,9 @@ def train(
         version = publisher.commit(draft, manifest)
 
         check = partial(check_retraining, version, data=data, run=run, publisher=publisher)
-        outcome = release(
-            publisher, version, judge(publisher.bundle, check, reporter.warn), options.keep
-        )
+        refusal = judge(publisher.bundle, check, reporter.warn)
+        outcome = release(publisher, version, refusal, options.promote)
+        prune(publisher, options.keep, options.in_use, reporter.warn)
         shutil.rmtree(folder)
         return outcome
 

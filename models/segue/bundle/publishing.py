@@ -3,7 +3,7 @@
 import io
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -149,10 +149,10 @@ class Publisher:
             self._replace(HELD, version)
             self._switch(version, after=names[: names.index(after) + 1])
 
-    def prune(self, keep: int) -> list[str]:
-        """Delete all but the newest `keep` versions, and those of `needed_versions`."""
+    def prune(self, keep: int, spared: Collection[str] = ()) -> list[str]:
+        """Delete all but the newest `keep` versions, the `spared`, and `needed_versions`."""
         with self._switch_lock:
-            needed = needed_versions(self.bundle)
+            needed = {*needed_versions(self.bundle), *spared}
             pruned = [name for name in self.bundle.versions()[:-keep] if name not in needed]
             for name in pruned:
                 (self.bundle.path / "versions" / name).rename(self._scratch / f"pruned-{name}")

@@ -15,6 +15,7 @@ from segue.data.catalog import Catalog
 from segue.live.edits import ItemEdits, Kind
 from segue.readers.events import read_log
 from segue.readers.items import read_items
+from segue_service.stores.errors import StoreError
 from segue_training.data.dataset import build_dataset
 from segue_training.pipeline import Options
 from segue_training.release.catalogs import keep_retired, with_edits
@@ -139,3 +140,23 @@ def test_with_no_item_file_the_edits_give_the_text_and_list_only_their_own_items
     data = build_dataset(log, items, Holdout(kind="sample", seed=0))
     assert len(data.catalog) == 31
     assert dict(data.catalog.frame.drop_nulls().iter_rows()) == titles
+
+
+def test_a_version_can_wait_for_promotion_and_is_not_pruned_while_it_is_an_arm(train, tmp_path):
+    log, bundle, notes = ring_log(tmp_path / "log.csv"), Bundle(tmp_path / "out"), Notes()
+    first = train(log).manifest.version
+    waiting = train_tiny(log, bundle.path, options=Options(promote=False), **QUICK)
+    assert (waiting.live, waiting.refusal, bundle.current()) == (False, None, first)
+
+    def refreshed(price, in_use):
+        items = read_items(ITEMS.with_columns(price=price))
+        return refresh(bundle.path, items, notes, keep=1, in_use=in_use)[0].version.manifest.version
+
+    def is_down():
+        raise StoreError("The store is down.")
+
+    arm, other, *_ = [refreshed(price, is_down) for price in range(4)]
+    assert len(bundle.versions()) == 6
+    assert "No version was deleted" in notes.warnings[-1]
+    refreshed(9, lambda: [arm])
+    assert {arm, other} & set(bundle.versions()) == {arm}

@@ -1,13 +1,16 @@
 """The end of `train` and `refresh`: the new version goes live, unless it is refused or held."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from segue.bundle.lineage import is_held
 from segue.bundle.opening import Bundle, Version
 from segue.bundle.publishing import Publisher
-from segue.errors import BundleError
+from segue.errors import BundleError, SegueError
 from segue_training.release.gate import Judgement
+
+InUse = Callable[[], Collection[str]]
+"""Asks which versions are arms of experiments just now."""
 
 
 @dataclass(frozen=True)
@@ -18,23 +21,34 @@ class Outcome:
     refusal: str | None = None
     """Why the gate kept it from going live."""
 
+    promoted: bool = True
+    """False if it was not meant to go live."""
+
     @property
     def live(self) -> bool:
-        return not self.held and self.refusal is None
+        return self.promoted and not self.held and self.refusal is None
 
 
 def release(
-    publisher: Publisher, version: Version, refusal: str | None, keep: int | None
+    publisher: Publisher, version: Version, refusal: str | None, promote: bool = True
 ) -> Outcome:
-    """Make the version live if nothing forbids it, and prune old versions."""
+    """Make the version live if nothing forbids it."""
     name = version.manifest.version
-    if refusal:
+    if refusal or not promote:
         held = is_held(publisher.bundle)
     else:
         held = name != publisher.bundle.current() and not publisher.promote_unless_overridden(name)
-    if keep:
-        publisher.prune(keep)
-    return Outcome(version, held, refusal)
+    return Outcome(version, held, refusal, promote)
+
+
+def prune(
+    publisher: Publisher, keep: int | None, in_use: InUse, warn: Callable[[str], None]
+) -> None:
+    try:
+        if keep:
+            publisher.prune(keep, in_use())
+    except SegueError as error:
+        warn(f"No version was deleted, as an experiment may use it: {error}")
 
 
 def judge(

@@ -20,7 +20,7 @@ from segue.live.edits import ItemEdits
 from segue_training.loop.run import Reporter
 from segue_training.release import catalogs
 from segue_training.release.gate import check_catalog
-from segue_training.release.promotion import Outcome, judge, release
+from segue_training.release.promotion import InUse, Outcome, judge, prune, release
 from segue_training.release.recount import recount
 from segue_training.text import semantic
 from segue_training.text.encoder import NOT_THE_SAME, TextEncoder
@@ -53,6 +53,7 @@ def refresh(
     trust_remote_code: bool = False,
     log: EventLog | None = None,
     edits: ItemEdits | None = None,
+    in_use: InUse = tuple,
 ) -> tuple[Outcome, Changes]:
     """`edits` win over `items`. With `replace`, retire every item that is in neither."""
     edits = edits or ItemEdits()
@@ -97,7 +98,9 @@ def refresh(
             events=events,
             written=version.manifest.version == manifest.version,
         )
-        return release(publisher, version, refusal, keep), changes
+        outcome = release(publisher, version, refusal)
+        prune(publisher, keep, in_use, reporter.warn)
+        return outcome, changes
 
 
 def write_catalog(
