@@ -16,11 +16,12 @@ from segue.scorers.isdsrec.graphs import eager_scorer
 from segue.scorers.isdsrec.network import Isdsrec
 from segue.scorers.isdsrec.published.inputs import Schedule
 from segue.search.query import EVERYTHING, Query
+from segue_training.config.presets import load_settings
 from segue_training.config.settings import IsdsrecSettings, narrow
 from segue_training.data.dataset import build_dataset
 from segue_training.loop.fit import fit
 from segue_training.loop.run import Run
-from segue_training.trainers.isdsrec.objective import Objective
+from segue_training.trainers.isdsrec.objective import Objective, with_eased_dropout
 from segue_training.trainers.isdsrec.scales import fit_scales
 from segue_training.trainers.isdsrec.windows import TrainingWindows
 from tiny import Notes, write_log
@@ -276,3 +277,17 @@ def test_ties_are_shuffled_as_often_as_their_order_is_noise(tmp_path, noise):
     batch = one_batch(dataset(tmp_path / "log.csv", pairs_log(), tie_noise=noise), 100)
     firsts = batch.items[batch.inputs.pauses == FIRST]
     assert np.mean(firsts == 1) == pytest.approx(noise / 2, abs=0.06)
+
+
+@pytest.mark.parametrize(
+    ("preset", "events_per_item", "rates"),
+    [
+        ("default", 10, (0.1, 0.3)),
+        ("default", 80, (0.05, 0.15)),
+        ("default", 9_000, (0.025, 0.075)),
+        ("paper", 9_000, (0.1, 0)),
+    ],
+)
+def test_dropout_falls_as_items_have_more_events(preset, events_per_item, rates):
+    eased = with_eased_dropout(load_settings(preset).isdsrec, events_per_item)
+    assert (eased.dropout, eased.input_dropout) == pytest.approx(rates)

@@ -38,6 +38,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             "inference_noise": True,
             "negatives": 100,
             "mask_seen": True,
+            "dropout_events": None,
             "id_dropout": 0.0,
             "detail_dropout": 0.0,
             "mean_length": None,

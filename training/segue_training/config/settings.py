@@ -57,6 +57,12 @@ class IsdsrecSettings(FitSettings, IsdsrecConfig):
     mask_seen: bool | None = Field(
         None, description="Keep a history's items out of its negatives. Unset: if repeats are rare."
     )
+    dropout_events: float | None = Field(
+        40,
+        gt=0,
+        description="Where items have more events each than this, `dropout` and `input_dropout` "
+        "fall in proportion, down to a quarter. Unset: they never do.",
+    )
     id_dropout: float = Field(
         5.0,
         ge=0,

@@ -30,6 +30,13 @@ def extra_passes(events_per_item: float, events_per_user: float) -> float:
     return float(np.clip(max(events_per_item / 10, events_per_user / 20) ** (1 / 3), 1, 3))
 
 
+def with_eased_dropout(settings: IsdsrecSettings, events_per_item: float) -> IsdsrecSettings:
+    """Dropout keeps rare items' IDs from overfitting. Where items are common, it only slows."""
+    share = float(np.clip((settings.dropout_events or math.inf) / events_per_item, 1 / 4, 1))
+    rates = {"dropout": share * settings.dropout, "input_dropout": share * settings.input_dropout}
+    return settings.model_copy(update=rates)
+
+
 class Objective:
     def __init__(
         self, network: Isdsrec, data: Dataset, semantic: Floats, settings: IsdsrecSettings

@@ -34,7 +34,7 @@ from segue_training.loop.fit import fit
 from segue_training.loop.run import Run
 from segue_training.trainers import export, indexes
 from segue_training.trainers.isdsrec.imputation import fit_imputer, save_imputer
-from segue_training.trainers.isdsrec.objective import Objective
+from segue_training.trainers.isdsrec.objective import Objective, with_eased_dropout
 from segue_training.trainers.isdsrec.published.objective import PublishedObjective
 from segue_training.trainers.isdsrec.scales import fit_scales
 from segue_training.trainers.validation import Validator
@@ -51,6 +51,7 @@ def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: D
     own, text = settings.isdsrec, so_far.table(SEMANTIC)
     if own.oldest_weight is None and settings.holdout not in ("sample", "leave-one-out"):
         own = own.model_copy(update={"oldest_weight": OLDEST_WEIGHT})
+    own = with_eased_dropout(own, len(data.examples) / data.summary.trained_items)
     config = narrow(own, IsdsrecConfig)
     steps = sorted({min(step, config.steps) for step in own.inference_steps})
     if config.form == "causal" and not own.training_noise:
