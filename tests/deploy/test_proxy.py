@@ -74,7 +74,7 @@ def reply(connection):
     return response.status, code, response.headers["retry-after"]
 
 
-def test_odd_ids_large_bodies_and_the_playgrounds_calls_pass_but_metrics_do_not(proxy):
+def test_odd_ids_large_bodies_and_the_consoles_calls_pass_but_metrics_do_not(proxy):
     with Client(str(proxy.base_url), timeout=60) as client:
         for user_id in ("by/proxy", "by proxy//%2F?", ".."):
             client.send_events([{"user_id": user_id, "item_id": "a"}])

@@ -95,7 +95,8 @@ class Service:
         [outcomes] = await self.batcher.run([page_work(engines, page, works)], caller)
         if isinstance(outcomes, Exception):
             raise outcomes
-        return [self._record(row, *own, caller) for row, own in zip(rows, outcomes, strict=True)]
+        answered = zip(rows, outcomes, strict=True)
+        return [self._record(row, job, answer, caller) for row, (job, answer) in answered]
 
     async def recommend_batch(
         self, requests: Sequence[RecommendRequest | RequestError], caller: Caller

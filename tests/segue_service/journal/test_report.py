@@ -46,3 +46,12 @@ def test_the_page_reads_on_a_phone(tmp_path):
         ticks = [tick.bounding_box() for tick in arms.locator("text").all()]
         assert len(ticks) >= 3
         assert all(a["x"] + a["width"] < b["x"] for a, b in pairwise(ticks))
+
+
+def test_a_metric_with_no_event_gets_a_sentence_and_no_chart(tmp_path):
+    impressions, events = experiment(np.random.default_rng(0), 200, {"a": 0.4, "b": 0.2})
+    write_export(tmp_path, impressions, events.filter(pl.col("value") > 0))
+    write_report(tmp_path / "results.html", results(tmp_path, Question()))
+    page = (tmp_path / "results.html").read_text("utf-8")
+    assert re.search(r"Clicks per user</h3>\s*<p[^>]*>None in any arm", page)
+    assert page.count('class="chart"') == 4
