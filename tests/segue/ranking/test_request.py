@@ -1,11 +1,17 @@
+import json
+import time
 from datetime import date, datetime
 
 import numpy as np
 import pandas
 import polars as pl
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pydantic import BaseModel, ValidationError
 
-from segue.errors import RequestError
+from segue.errors import RequestError, describe
+from segue.ranking.entries import Entry
 from segue.ranking.request import Request
 
 NOON = 1_772_366_400  # 2026-03-01T12:00:00Z
@@ -40,6 +46,29 @@ def test_a_date_in_digits_is_that_day_and_not_a_second_of_1970(day):
     assert Request(history=[{"item_id": "a", "timestamp": day}]).history[0]["timestamp"] == (
         NOON - 12 * 3_600
     )
+
+
+class PlainHistory(BaseModel):
+    history: list[Entry]
+
+
+IDS = st.sampled_from(["A", " a ", "", 7, True, None, 1.5])
+TIMES = [NOON, NOON + 0.5, NOON * 1_000, 20260301, "2026-03-01", None, "x", time.time() + 9, 9e9]
+OPTIONAL = {
+    "timestamp": st.sampled_from(TIMES),
+    "event_type": st.sampled_from(["view", "Add To Cart", "", None, 3]),
+}
+
+
+@given(st.lists(st.fixed_dictionaries({"item_id": IDS}, optional=OPTIONAL) | IDS, max_size=3))
+def test_the_quick_ways_to_read_a_history_give_the_plain_ways_events_and_faults(history):
+    def read(model):
+        try:
+            return model.model_validate_json(json.dumps({"history": history})).history
+        except ValidationError as error:
+            return describe(error)
+
+    assert read(Request) == read(PlainHistory)
 
 
 def test_event_types_have_one_spelling():
