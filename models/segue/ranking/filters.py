@@ -4,7 +4,6 @@ import itertools
 import operator
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
@@ -55,13 +54,12 @@ class Filters:
 
     def period(self, conditions: Mapping[str, Condition], now: float | None) -> tuple[int, ...]:
         """A key for caching what is made of these masks. It changes when one of them does."""
-        with suppress(RequestError):  # `masks` reports it.
-            return tuple(
-                self._mask(name, own, now).serial
-                for name, own in conditions.items()
-                if own.uses_now or self._catalog.revision
-            )
-        return (-1,)
+        is_edited = self._catalog.revision > 0
+        changing = [name for name in conditions if is_edited or conditions[name].uses_now]
+        try:
+            return tuple([self._mask(name, conditions[name], now).serial for name in changing])
+        except RequestError:  # `masks` reports it.
+            return (-1,)
 
     def _mask(self, name: str, condition: Condition, now: float | None) -> _Mask:
         key = condition.model_dump_json(by_alias=True, exclude_none=True, warnings=False)

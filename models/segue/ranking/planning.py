@@ -143,9 +143,9 @@ class Planner:
     ) -> dict[int, Pin]:
         """Those that apply at `now` and that some user could be shown, by item."""
         due = sorted((pin for pin in written if pin.applies(now)), key=lambda pin: pin.position)
-        items, pins = self._offered(pin.item_id for pin in due), dict[int, Pin]()
+        items, pins = self._catalog.lookup([pin.item_id for pin in due]), dict[int, Pin]()
         for pin, item in zip(due, items.tolist(), strict=True):
-            if item < 0:
+            if item < 0 or not self._catalog.offered[item]:
                 mistakes.append(unplaced(pin, "is not in the catalog"))
             elif self._available is not None and not self._available[item]:
                 mistakes.append(unplaced(pin, "is unavailable"))

@@ -63,8 +63,8 @@ class Promotion(BaseModel):
         return start, math.inf if self.until is None else self.until
 
     def applies(self, now: float) -> bool:
-        start, end = self.period
-        return start <= now < end
+        start, end = self.start, self.until
+        return (start is None or start <= now) and (end is None or now < end)
 
 
 class Boost(Promotion):

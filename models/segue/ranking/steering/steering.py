@@ -35,6 +35,7 @@ class Steering:
     pins: dict[int, Pin]
     """By item, in order of position."""
     index_takes_boosts: bool
+    """Whether ISDSRec's index can add boosts to its scores."""
 
     def first_query(self, query: Query, scale: ScoreScale) -> Query:
         """What to ask the model for, so that it is seldom asked again."""
@@ -44,6 +45,7 @@ class Steering:
         depth = choice + pins if choice > query.k else choice
         if not self.boosts:
             return query.searching(depth, query.allowed)
+        # A model that applies the boosts needs no plain list. For any other, a long one is a bound.
         is_applied = scale.takes_boosts and self.index_takes_boosts and query.has_items
         first = query.searching(1 if is_applied else max(choice, FIRST_ITEMS) + pins, query.allowed)
         first.boosts = Boosting(self.boosts.logs, max(depth, FEWEST_BOOSTED))
