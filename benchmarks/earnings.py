@@ -20,6 +20,7 @@ from benchmarks.harness.logs import read_as_trained
 from benchmarks.shop import DISCOUNTS, questions
 from segue.bundle.opening import Bundle
 from segue.ranking.loading import open_runtime
+from segue.ranking.model_choice import ModelKey
 from segue_training.evaluation.bootstrap import Bootstrap, interval
 from segue_training.evaluation.replay import Replay, for_replay
 
@@ -69,7 +70,9 @@ def main():
     parser.add_argument("work", type=Path)
     parser.add_argument("--cut", type=datetime.fromisoformat, default=datetime(2011, 11, 10))
     parser.add_argument("--fees", action="store_true", help="let postage and fees be recommended")
+    parser.add_argument("--model", type=ModelKey.parse, help="such as blend:counts")
     options = parser.parse_args()
+    model = options.model._asdict() if options.model else {}
     rows = pl.read_csv(options.orders, infer_schema=False).with_columns(
         time=pl.col("InvoiceDate").str.to_datetime(),
         price=pl.col("UnitPrice").cast(float),
@@ -92,7 +95,7 @@ def main():
             for batch in replay.batches(np.array([case.request["at"] for case in cases], float)):
                 for at, (row, power) in ((at, own) for at in batch for own in enumerate(POWERS)):
                     boost = [{"column": "price", "power": power}]
-                    answer = recommender.recommend(**cases[at].request, boost=boost)
+                    answer = recommender.recommend(**cases[at].request, **model, boost=boost)
                     found[row, :, at] = figures_of(cases[at], paid, answer)
             for power, own in zip(POWERS, found, strict=True):
                 print_row(
