@@ -1,4 +1,4 @@
-"""Where a request's time goes inside the process, beside the time of the graphs alone.
+"""Where a request's time goes inside the process.
 
 Each figure is the median of several rounds over the same histories, in microseconds a request.
 """
@@ -13,13 +13,11 @@ from benchmarks.harness.arguments import bundle_parser
 from benchmarks.harness.figures import print_header, print_row
 from benchmarks.harness.logs import read_histories
 from segue import Recommender
-from segue.bundle.opening import Bundle
 from segue.ranking.model_choice import ModelKey
-from segue.runtimes.onnx import OnnxRuntime
 from segue_service.inference.pending import RecommendRequest
 
 MODELS = ("isdsrec:one_pass", "blend", "epic:inline")
-STAGES = ("parse", "resolve", "graphs", "int8 scores", "rest of ranking", "reply")
+STAGES = ("parse", "resolve", "network", "search", "rest of ranking", "reply")
 spent = Counter()
 
 
@@ -30,10 +28,11 @@ def timed(stage, call, *arguments):
     return result
 
 
-class TimedRuntime(OnnxRuntime):
-    def graph(self, name, table=None):
-        graph, stage = super().graph(name, table), "int8 scores" if "int8" in name else "graphs"
-        return lambda *arrays: timed(stage, graph, *arrays)
+def time_the_network(recommender):
+    scorer = recommender.registry.of_bundle["isdsrec:one_pass"]
+    graph, top = scorer._graph, scorer.vectors.top
+    scorer._graph = lambda *arguments: timed("network", graph, *arguments)
+    scorer.vectors.top = lambda *arguments: timed("search", top, *arguments)
 
 
 def one_round(recommender, bodies, batch):
@@ -48,21 +47,21 @@ def one_round(recommender, bodies, batch):
         jobs = [timed("resolve", recommender.prepare, request) for request in requests]
         for pair in zip(jobs, timed("rest of ranking", recommender.rank_jobs, jobs), strict=True):
             timed("reply", reply, *pair)
-    spent["rest of ranking"] -= spent["graphs"] + spent["int8 scores"]
+    spent["rest of ranking"] -= spent["network"] + spent["search"]
     return [1e6 * spent[stage] / len(bodies) for stage in STAGES]
 
 
 def main():
     options = bundle_parser(__doc__).parse_args()
     histories = list(read_histories(options.bundle, options.log, 320).values())[:320]
-    version = Bundle(options.bundle).open()
-    recommender = Recommender(version, TimedRuntime(version))
+    recommender = Recommender.load(options.bundle)
+    time_the_network(recommender)
     cases = {
         (name, batch): [
             orjson.dumps({"history": h} | ModelKey.parse(name)._asdict()) for h in histories
         ]
-        for name in MODELS
-        for batch in (1, 32)
+        for name in filter(recommender.registry.of_bundle.__contains__, MODELS)
+        for batch in (1, 8)
     }
     rounds = [
         [one_round(recommender, own, batch) for (_, batch), own in cases.items()] for _ in range(5)

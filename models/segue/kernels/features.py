@@ -22,6 +22,7 @@ from segue.kernels.compiling import (
 )
 from segue.kernels.definitions import DAY, TREND_SCALE, WINDOW, Stat
 from segue.kernels.elementary import F, take_logs
+from segue.kernels.lanes import read_ahead
 from segue.kernels.lists import look_up, products
 from segue.kernels.visits import Own, last_time
 
@@ -54,10 +55,8 @@ def item_counts(
     first = Stat.IS_NEW.value + 1
     columns = np.zeros((first + 3, len(items)), F)
     for query in range(len(ats)):
-        then, now = (
-            _period(trend_times, times[starts[query + 1] - 1]),
-            _period(trend_times, ats[query]),
-        )
+        then = _period(trend_times, times[starts[query + 1] - 1])
+        now = _period(trend_times, ats[query])
         for at in range(offsets[query], offsets[query + 1]):
             item = items[at]
             if item >= len(item_stats):
@@ -131,10 +130,8 @@ def text_likeness(
     """The cosine with the last item, the highest with the last five, and the mean of ten."""
     columns, width = np.empty((3, len(rows)), F), text.shape[1]
     for query in range(len(offsets) - 1):
-        last_event, count = (
-            starts[query + 1] - 1,
-            min(starts[query + 1] - starts[query], 2 * WINDOW),
-        )
+        last_event = starts[query + 1] - 1
+        count = min(starts[query + 1] - starts[query], 2 * WINDOW)
         probes = np.zeros((WINDOW + 1, width), F)
         for back in range(max(count, WINDOW)):
             row, share = seen[last_event - min(back, count - 1)], F((back < count) / count)
@@ -146,6 +143,7 @@ def text_likeness(
             # Six sums in one loop, so that the candidate's text is read only once.
             last = second = third = fourth = fifth = mean = F(0)
             row = rows[at]
+            read_ahead(text, rows, at)
             for axis in range(width):
                 value = text[row, axis]
                 last += value * probes[0, axis]
@@ -183,10 +181,8 @@ def _own_purchases(
     last_age, first_age = own[Own.LAST_AGE.value, slot], own[Own.FIRST_AGE.value, slot]
     days_since, interval = last_age + away, (first_age - last_age) / max(times - 1, 1.0)
     columns[0, to], columns[1, to], columns[2, to] = 1, times / (visits + 1), ago == 0
-    columns[3, to], columns[4, to] = (
-        _overdue(days_since, interval, at),
-        _overdue(days_since, usual, at),
-    )
+    columns[3, to] = _overdue(days_since, interval, at)
+    columns[4, to] = _overdue(days_since, usual, at)
     for row in range(Own.VISITS_AGO.value + 1):
         columns[5 + row, to] = own[row, slot]
     columns[10, to], columns[11, to] = days_since, interval
@@ -211,11 +207,8 @@ def of_user(
     """12 rows from the user's purchases, 2 from their newest events, and 9 of the request."""
     columns, request = np.zeros((23, len(items)), F), np.empty(9, F)
     for query, at in enumerate(ats):
-        start, end, last = (
-            starts[query],
-            starts[query + 1],
-            last_time(starts, cart_sizes, times, query),
-        )
+        start, end = starts[query], starts[query + 1]
+        last = last_time(starts, cart_sizes, times, query)
         away, lines, repeats = (at - last) / DAY if at > last else 0.0, 0.0, 0.0
         for to in range(offsets[query], offsets[query + 1]):
             slots[items[to]] = to + 1

@@ -225,10 +225,8 @@ def forward(
             for axis in range(dim):
                 states[j, axis] = table[items[row, j], axis]
 
-        noisy, of_gaps = (
-            _normed(states),
-            linear(layers, GAP_OUTPUT, _gelu(linear(layers, GAP, gaps))),
-        )
+        noisy = _normed(states)
+        of_gaps = linear(layers, GAP_OUTPUT, _gelu(linear(layers, GAP, gaps)))
         for j in range(length):
             kept, lost = retention[row, j], F(1) - retention[row, j]
             kind = min(types[row, j], len(type_vectors) - 1)

@@ -1,7 +1,7 @@
 """`Lanes`: a run of floats that a compiled loop holds in the CPU's vector registers.
 
 Numba vectorises a plain loop well, but keeps its sums in memory. A matrix product needs them in
-registers. LLVM turns these five operations into whichever instructions the CPU has. Called from
+registers. LLVM turns these few operations into whichever instructions the CPU has. Called from
 Python, they work on NumPy arrays.
 """
 
@@ -14,11 +14,12 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from segue.kernels.compiling import WIDEST_LEVEL
+from segue.kernels.compiling import WIDEST_LEVEL, inlined
 
 LANES = 64 if numba.config.CPU_NAME == WIDEST_LEVEL else 16
 """As many as let four sums and a row of weights stay in registers."""
 Lanes = Any
+ROWS_AHEAD, LINE_FLOATS = 4, 16
 
 
 def load(matrix: Any, row: int, column: int) -> Lanes:
@@ -42,6 +43,18 @@ def larger(left: Lanes, right: Lanes) -> Lanes:
     return np.where(left > right, left, right)
 
 
+def prefetch(matrix: Any, row: int, column: int) -> None:
+    """Have the CPU start to fetch this number's cache line."""
+
+
+@inlined
+def read_ahead(matrix: Any, rows: Any, at: int) -> None:
+    """For a loop that is at `rows[at]`. The CPU can't foresee rows that lie all over a table."""
+    row = rows[min(at + ROWS_AHEAD, len(rows) - 1)]
+    for column in range(0, matrix.shape[1], LINE_FLOATS):
+        prefetch(matrix, row, column)
+
+
 class _LanesType(types.Type):  # type: ignore[misc]
     pass
 
@@ -50,6 +63,7 @@ _TYPE, _VECTOR = _LanesType("Lanes"), ir.VectorType(ir.FloatType(), LANES)
 register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
 type_callable(load)(lambda _: lambda matrix, row, column: _TYPE)
 type_callable(store)(lambda _: lambda matrix, row, column, values: types.none)
+type_callable(prefetch)(lambda _: lambda matrix, row, column: types.none)
 type_callable(filled)(lambda _: lambda value: _TYPE)
 type_callable(multiply_add)(lambda _: lambda left, right, total: _TYPE)
 type_callable(larger)(lambda _: lambda left, right: _TYPE)
@@ -72,6 +86,15 @@ def _store(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return context.get_dummy_value()
 
 
+def _prefetch(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    address = builder.bitcast(_address(context, builder, signature, arguments), cgutils.voidptr_t)
+    flags = [cgutils.int32_t(flag) for flag in (0, 3, 1)]  # To read, into every cache, as data.
+    kind = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(function, [address, *flags])
+    return context.get_dummy_value()
+
+
 def _filled(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     value = context.cast(builder, arguments[0], signature.args[0], types.float32)
     first = builder.insert_element(_VECTOR(None), value, ir.IntType(32)(0))
@@ -88,6 +111,7 @@ def _larger(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
 
 lower_builtin(load, types.Array, types.Integer, types.Integer)(_load)
 lower_builtin(store, types.Array, types.Integer, types.Integer, _LanesType)(_store)
+lower_builtin(prefetch, types.Array, types.Integer, types.Integer)(_prefetch)
 lower_builtin(filled, types.Number)(_filled)
 lower_builtin(multiply_add, _LanesType, _LanesType, _LanesType)(_multiply_add)
 lower_builtin(larger, _LanesType, _LanesType)(_larger)

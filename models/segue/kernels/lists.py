@@ -6,6 +6,7 @@ import numpy as np
 from numba import types
 
 from segue.kernels.compiling import Float32s, Int32s, Int64s, Matrix, Scratch, array, compiled
+from segue.kernels.lanes import read_ahead
 
 Halves = Annotated[Int64s, array(types.int16, 2)]
 """The bits of 16-bit floats, for which Numba has no type."""
@@ -17,6 +18,7 @@ def products(offsets: Int64s, table: Matrix, rows: Int64s, vectors: Matrix) -> F
     found = np.empty(len(rows), np.float32)
     for query in range(len(offsets) - 1):
         for at in range(offsets[query], offsets[query + 1]):
+            read_ahead(table, rows, at)
             row, total = rows[at], np.float32(0)
             for axis in range(table.shape[1]):
                 total += table[row, axis] * vectors[query, axis]

@@ -7,7 +7,6 @@ from numba import types
 from numpy.typing import NDArray
 
 from segue.kernels.compiling import (
-    Flags,
     Float64s,
     Int32s,
     Int64Matrix,
@@ -18,7 +17,6 @@ from segue.kernels.compiling import (
     compiled,
 )
 from segue.kernels.fold import ALL, FOLLOW_WINDOW, SPANS, WAYS, bucket
-from segue.kernels.selection import key_item, score_key, sort_falling
 
 Keys = Annotated[NDArray[Any], array(types.int32, 2)]
 Counts = Annotated[NDArray[Any], array(types.float32, 3)]
@@ -35,28 +33,6 @@ PRIOR_EVENTS = 2
 
 
 @compiled
-def in_order(
-    slots: Int32s, keys: Int32s, counts: Matrix, by_item: bool, span: int, offered: Flags
-) -> tuple[Int32s, Int64s]:
-    """A group's slots with the most taken first, and those of their items that can be offered.
-
-    `counts` has a row for each item, or for each slot. `slots` are in the order of an earlier call,
-    which a few events change little, and so are quick to sort.
-    """
-    order, end = np.empty(len(slots), np.int64), 0
-    for at, slot in enumerate(slots):
-        count = counts[keys[slot] - 1 if by_item else slot, span] if keys[slot] else np.float32(-1)
-        order[at] = score_key(count, np.int64(slot))
-    sort_falling(order)
-    sorted_slots = np.empty(len(slots), np.int32)
-    for at in range(len(order)):
-        sorted_slots[at] = slot = key_item(order[at])
-        order[end] = item = keys[slot] - 1
-        end += item >= 0 and offered[item]
-    return sorted_slots, order[:end]
-
-
-@compiled
 def votes(
     pair_rows: Int32s,
     keys: Keys,
@@ -70,10 +46,8 @@ def votes(
     """What each query's newest items, the seeds, say of other items. A seed weighs 1 / its age."""
     offsets, end = np.zeros(len(starts), np.int64), 0
     items = np.empty(min(len(events), VOTERS * (len(starts) - 1)) * keys.shape[1], np.int64)
-    columns, factors = (
-        np.zeros((4 * SPANS, len(items)), np.float32),
-        np.empty(4 * SPANS, np.float32),
-    )
+    columns = np.zeros((4 * SPANS, len(items)), np.float32)
+    factors = np.empty(4 * SPANS, np.float32)
     for query in range(len(starts) - 1):
         for back in range(min(VOTERS, starts[query + 1] - starts[query])):
             seed, weight = events[starts[query + 1] - 1 - back], (back < FOLLOW_WINDOW) / (back + 1)

@@ -104,10 +104,8 @@ def of_counts(
     for query in range(len(ats)):
         length = starts[query + 1] - starts[query]
         away, has_paused = _pause(last_time(starts, cart_sizes, times, query), ats[query], clock)
-        away, opens = (
-            math.log1p(away / half_life),
-            not length or (has_paused and not cart_sizes[query]),
-        )
+        away = math.log1p(away / half_life)
+        opens = not length or (has_paused and not cart_sizes[query])
         groups[query, 0] = OPENING if opens else INSIDE
         for at in range(offsets[query], offsets[query + 1]):
             item = items[at]
@@ -123,10 +121,8 @@ def of_counts(
         total = F(totals[ALL, span] / units[span] + 1)
         for at, item in enumerate(items):
             count = taken[item, span] / unit
-            columns[span, at], columns[SPANS + span, at] = (
-                (count + F(RARE)) / leader,
-                by_visit[span, at],
-            )
+            columns[span, at] = (count + F(RARE)) / leader
+            columns[SPANS + span, at] = by_visit[span, at]
             surge = (count - F(2) * math.sqrt(count)) / total - trained_shares[item]
             if span < SPANS - 1 and surge > columns[row + 7, at]:
                 columns[row + 7, at] = surge

@@ -90,11 +90,8 @@ def linear(layers: Layers, layer: int, x: Any) -> Any:
     inputs, count = layout[layer, 2], layout[layer, 3]
     found, last = np.empty((len(x), count * LANES), np.float32), len(x) - 1
     for panel in range(count):
-        first, own, column = (
-            layout[layer, 0] + panel * inputs,
-            layout[layer, 1] + panel,
-            panel * LANES,
-        )
+        first, column = layout[layer, 0] + panel * inputs, panel * LANES
+        own = layout[layer, 1] + panel
         for row in range(0, len(x), 4):
             if row == last:
                 a = b = c = d = one_row(x, row, panels, first, inputs)

@@ -21,10 +21,8 @@ def rerank(
     x is these `rows` of the column, within `limits`. `first` has a multiple of four rows.
     """
     count = features.shape[1]
-    scores, panel = (
-        np.empty((1, count + LANES), np.float32),
-        np.zeros((len(rows), LANES), np.float32),
-    )
+    scores = np.empty((1, count + LANES), np.float32)
+    panel = np.zeros((len(rows), LANES), np.float32)
     for start in range(0, count, LANES):
         for feature, row in enumerate(rows):
             low, high, own = limits[LOW, feature], limits[HIGH, feature], features[row, start:]

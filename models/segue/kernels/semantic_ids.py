@@ -4,7 +4,7 @@ The items that have a code at a position are `listed[starts[token]:starts[token 
 token is position × codes + code. An item that has no semantic ID has MASK for every code.
 """
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from numba import types
@@ -18,6 +18,7 @@ from segue.kernels.compiling import (
     Matrix,
     Scratch,
     array,
+    compilable,
     compiled,
 )
 from segue.kernels.definitions import MASK, POSITIONS
@@ -38,7 +39,7 @@ def all_masked_scores(log_probabilities: Matrix, sids: Sids, items: Int64s) -> F
     return scores
 
 
-@compiled
+@compilable
 def _rarest_codes(starts: Int64s, states: Int64Matrix) -> Int64s:
     """For each state, the shortest of its resolved codes' lists."""
     codes, rarest = (len(starts) - 1) // POSITIONS, np.empty(len(states), np.int64)
@@ -109,9 +110,51 @@ def open_codes(
     for query, row in enumerate(rows):
         mark(is_excluded, excluded, offsets[query], offsets[query + 1], 1)
         for token in range(len(starts) - 1):
+            if row < 0 and starts[token + 1] - starts[token] > offsets[query + 1] - offsets[query]:
+                found[query, token] = True  # They can't all be excluded.
+                continue
             for at in range(starts[token], starts[token + 1]):
                 if not is_excluded[listed[at]] and (row < 0 or masks[row, listed[at]]):
                     found[query, token] = True
                     break
         mark(is_excluded, excluded, offsets[query], offsets[query + 1], 0)
     return found
+
+
+@compiled
+def padded(beams: Int64s, items: Int64s, sids: Sids, batch: int, width: int, least: int) -> Any:
+    """The first four fields of `feasible.Support`, for `width` beams a request."""
+    slots, places = np.zeros(len(beams), np.int64), np.zeros(len(beams), np.int64)
+    most = longest = max(least, 1)
+    for at in range(1, len(beams)):
+        slots[at] = slots[at - 1] + 1 if beams[at] == beams[at - 1] else 0
+        places[at] = places[at - 1] + 1 if beams[at] // width == beams[at - 1] // width else 0
+        most, longest = max(most, slots[at] + 1), max(longest, places[at] + 1)
+    candidates = np.zeros((batch, longest), np.int64)
+    rows, mask = np.zeros((batch, width, most), np.int64), np.zeros((batch, width, most), np.bool_)
+    codes = np.zeros((batch, width, most, POSITIONS), np.int64)
+    for at, item in enumerate(items):
+        request, beam, slot = beams[at] // width, beams[at] % width, slots[at]
+        candidates[request, places[at]] = item
+        rows[request, beam, slot], mask[request, beam, slot] = places[at], True
+        for position in range(POSITIONS):
+            codes[request, beam, slot, position] = sids[item, position]
+    return candidates, rows, mask, codes
+
+
+@compiled
+def newest_runs(starts: Int64s, events: Int64s, longest: int) -> tuple[Int64Matrix, Int64s]:
+    """[queries, longest]: each one's items, newest first, where a run of one item is one event.
+
+    The oldest is repeated to the end. Also gives how many there are.
+    """
+    items = np.empty((len(starts) - 1, longest), np.int64)
+    lengths = np.zeros(len(items), np.int64)
+    for row in range(len(items)):
+        at = starts[row + 1] - 1
+        for back in range(longest):
+            lengths[row] += at >= starts[row]
+            items[row, back] = item = events[max(at, starts[row])]
+            while at >= starts[row] and events[at] == item:
+                at -= 1
+    return items, lengths

@@ -1,5 +1,10 @@
 """The compiled copy of ISDSRec gives what `network.py` gives, whatever the settings."""
 
+import os
+import pickle
+import subprocess
+import sys
+
 import numpy as np
 import torch
 from hypothesis import given, settings
@@ -98,3 +103,39 @@ def test_the_compiled_network_equals_the_torch_one(config, event_types, seed):
     for row, length in enumerate(present.sum(axis=1)):
         [alone], *_ = compiled(table, *(part[row : row + 1, :length].copy() for part in inputs))
         np.testing.assert_array_equal(alone, users[row])
+
+
+ON_ANY_CPU = """
+import pickle, sys
+import numpy as np
+from segue.kernels import lanes
+from segue.ranking.reranker import Reranker, Weights
+from segue.scorers.isdsrec.compiled import compiled_graph
+from segue.search.byte_index import Basis, ByteIndex
+from segue.search.exact_index import top_ten
+
+state, trained, (table, *inputs), weights = pickle.load(sys.stdin.buffer)
+users = compiled_graph(state, trained)(table, *inputs)[0]
+best = [own.items for own in top_ten(ByteIndex(table, Basis.of(table)), users)]
+reranked = Reranker(Weights(**weights))(table.T[:2])
+pickle.dump((lanes.LANES, users, best, reranked), sys.stdout.buffer)
+"""
+
+
+def test_the_loops_with_vector_instructions_are_right_on_a_cpu_that_has_only_the_oldest():
+    rng, config = np.random.default_rng(0), IsdsrecConfig(dim=36, max_length=9)
+    trained, network = made_up_network(config, 2, rng)
+    table, *_ = inputs = made_up_inputs(config, 2, rng)
+    state = {name: weights.numpy() for name, weights in network.state_dict().items()}
+    weights = {"linear": [1, 0], "hidden": [[0, 1]], "bias": [0.5], "output": [2]}
+    written = subprocess.check_output(
+        [sys.executable, "-c", ON_ANY_CPU],
+        input=pickle.dumps((state, trained, inputs, weights)),
+        env=os.environ | {"NUMBA_CPU_NAME": "generic"},
+    )
+    lanes, users, best, reranked = pickle.loads(written)
+    assert lanes == 16
+    expected = graphs(network)[GRAPH](*inputs)[0]
+    np.testing.assert_allclose(users, expected, atol=3e-4 * np.abs(expected).max())
+    np.testing.assert_array_equal(best, (-users @ table.T).argsort(axis=1)[:, :10])
+    np.testing.assert_allclose(reranked, table[:, 0] + 2 * (table[:, 1] + 0.5).clip(0), atol=1e-5)

@@ -5,9 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from segue.data.history import History, Timeline
 from segue.kernels.definitions import MASK
-from segue.kernels.semantic_ids import all_masked_scores
-from segue.scorers.epic.feasible import FeasibleSets
+from segue.kernels.semantic_ids import all_masked_scores, newest_runs
+from segue.scorers.epic.feasible import FeasibleSets, Members, pack
+from segue.search.lists import flatten
 from segue.search.query import Allowed
 from segue.search.selection import Restrictions
 
@@ -73,3 +75,26 @@ def test_all_masked_scores_sum_each_items_codes(sids):
     )
     expected = log_p[np.arange(4), sids[items]].sum(axis=1)
     np.testing.assert_allclose(all_masked_scores(log_p, sids, items), expected, atol=1e-5)
+
+
+@given(st.integers(0, 10**6), st.integers(1, 6))
+def test_packed_members_are_each_beams_items_and_then_padding(seed, width):
+    rng = np.random.default_rng(seed)
+    sids, counts = rng.integers(4, size=(20, 4)), rng.integers(5, size=(2, 3))
+    beams = np.arange(6).repeat(counts.ravel())
+    members = Members(beams, rng.integers(20, size=len(beams)), np.zeros(len(beams)))
+    candidates, rows, mask, codes, ambiguity = pack(members, counts, FeasibleSets(sids, 4), width)
+    assert mask.tolist() == (np.arange(max(width, counts.max())) < counts[..., None]).tolist()
+    assert candidates[np.arange(2)[:, None, None], rows][mask].tolist() == members.items.tolist()
+    assert codes[mask].tolist() == sids[members.items].tolist()
+    np.testing.assert_allclose(20**ambiguity, np.maximum(counts, 1), rtol=1e-5)
+
+
+@given(st.integers(0, 10**6), st.integers(1, 6))
+def test_the_newest_runs_are_the_windows_that_training_reads(seed, longest):
+    rng = np.random.default_rng(seed)
+    starts, events = flatten([rng.integers(3, size=rng.integers(1, 9)) for _ in range(3)])
+    windows = Timeline(History(events, events, events)).windows(starts[:-1], starts[1:], longest)
+    items, lengths = newest_runs(starts, events, longest)
+    assert items[:, : lengths.max()].tolist() == windows.items.tolist()
+    assert lengths.tolist() == windows.mask.sum(axis=1).tolist()

@@ -1,13 +1,18 @@
 """The blend's features, against values worked out from their definitions."""
 
+import re
 from math import log, log1p
+from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 
+from segue.arrays import Floats
 from segue.data.history import History
 from segue.data.visits import DAY
 from segue.ranking.features import FEATURES, Candidates, FeatureList
+from segue.ranking.features.named import features
 from segue.ranking.signals import HALF_LIVES, Signals
 from segue.search.lists import NO_SCORES, Lists, flatten
 from segue.search.query import EVERYTHING, Query
@@ -96,3 +101,12 @@ def test_no_feature_depends_on_its_batch_mates_or_on_the_others_listed(compute):
     alone = compute([SHOPPER], tuple(np.random.default_rng(0).permutation(NAMES)[:40]))
     for name, column in alone.items():
         assert column == pytest.approx(together[name][3:6], abs=1e-4), name
+
+
+def test_the_feature_that_the_docs_add_is_computed_beside_the_others(compute):
+    page = (Path(__file__).parents[3] / "docs/ranking.md").read_text("utf-8")
+    [code] = re.findall(r"```python\n(@features.*?)```", page, re.DOTALL)
+    with patch.dict(FEATURES), patch.object(compute.tables.popular, "order", np.array([5])):
+        exec(code, {"features": features, "Candidates": Candidates, "Floats": Floats, "np": np})
+        found = compute([SHOPPER], ("is_own", "is_best_seller"))
+    assert (found["is_own"].tolist(), found["is_best_seller"].tolist()) == ([1, 1, 0], [0, 1, 0])

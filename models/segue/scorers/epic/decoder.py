@@ -1,7 +1,7 @@
 """Beam search over semantic IDs, for a batch of requests at once.
 
 Each step makes one call to the backbone and at most one to the adapter, whatever the number of
-requests and beams. The ragged work between the calls is NumPy's.
+requests and beams. The ragged work between the calls is in `kernels/semantic_ids.py`.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,13 +11,14 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from segue.arrays import Bools, Floats, Ints, owners
-from segue.data.history import Windows
 from segue.kernels.definitions import MASK, POSITIONS
+from segue.kernels.lists import products
 from segue.runtimes import Graph
 from segue.scorers.epic.config import Mode, TrainedEpic
 from segue.scorers.epic.feasible import FeasibleSets, Members, pack
 from segue.scorers.epic.top_candidates import TopCandidates
 from segue.search.item_table import ItemTable
+from segue.search.lists import Lists
 from segue.search.query import Query, Ranked
 from segue.search.selection import Restrictions
 
@@ -28,10 +29,12 @@ class Graphs(NamedTuple):
     guide: Graph
     encode: Graph | None = None
     """None where ISDSRec encodes the history."""
+    posterior: Graph | None = None
+    """The first half of `guide`, for a last step that guides no code. Without it, `guide` runs."""
 
     @classmethod
     def load(cls, trained: TrainedEpic, graph: Callable[[str], Graph]) -> Self:
-        names = cls._fields[:-1] if trained.reads_users else cls._fields
+        names = ["propose", "summarise", "guide"] + ([] if trained.reads_users else ["encode"])
         return cls(*(graph(f"epic/{name}") for name in names))
 
 
@@ -65,7 +68,10 @@ class Search(NamedTuple):
 class Histories(NamedTuple):
     """What a search knows of its requests' histories."""
 
-    windows: Windows
+    items: Ints
+    """[batch, longest], newest first. The oldest is repeated to the end."""
+    mask: Bools
+    """[batch, the longest history of the batch]."""
     users: Floats | None = None
     """ISDSRec's vectors, for a backbone that reads them."""
 
@@ -95,20 +101,27 @@ class Decoder:
             self._indexes = FeasibleSets(new, codes), TopCandidates(new, codes)
 
     def search(self, histories: Histories, queries: Sequence[Query], mode: Mode) -> Search:
-        graphs, (sets, top_candidates), batch = self._graphs, self._indexes, len(queries)
+        graphs, (sets, top_candidates) = self._graphs, self._indexes
         memory = self._memory(histories, sets)
-        recent = () if mode == "backbone" else self._recent(histories.windows)
+        recent = () if mode == "backbone" else self._recent(histories)
 
-        states = np.full((batch, 1, POSITIONS), MASK)
+        states = np.full((len(queries), 1, POSITIONS), MASK)
         hidden, log_p = graphs.propose(*memory, states)
         allowed = Restrictions.of([query.allowed for query in queries])
-        search = self._start(states, log_p, queries, sets, top_candidates)
+        by_prior = [
+            top_candidates.top(row[0], max(query.k, self._config.support), query.allowed)
+            for row, query in zip(log_p, queries, strict=True)
+        ]
+        search = Search(
+            [self._first_step(states, by_prior, sets)], by_prior, log_p[:, 0], sets.sids
+        )
         valid = sets.open_codes(allowed)[:, None]
         for depth in range(self._trained.resolve + 1):
             step, is_last = search.steps[-1], depth == self._trained.resolve
             if mode == "inline" or (is_last and mode == "post_hoc"):
-                log_p = self._guide(step, sets, hidden, log_p, recent, histories.users)
-                if is_last and self._config.completion == "guided_tokens":
+                guides = not is_last or self._config.completion == "guided_tokens"
+                log_p = self._guide(step, sets, hidden, log_p, recent, histories.users, guides)
+                if is_last and guides:
                     is_live = np.isfinite(step.scores)
                     step.members = sets.of(step.states, log_p, is_live, allowed).members
             if is_last:
@@ -121,45 +134,31 @@ class Decoder:
 
     def _memory(self, histories: Histories, sets: FeasibleSets) -> Sequence[Floats | Bools]:
         """The backbone's view of the history, which every step shares."""
-        if histories.users is not None:
-            return [histories.users]
+        items, mask, users = histories
+        if users is not None:
+            return [users]
         assert self._graphs.encode
-        items, mask = histories.windows.items, histories.windows.mask
+        items = items[:, : mask.shape[1]]
         sids = sets.sids.take(items, axis=0, mode="clip").astype(np.int64)
         return *self._graphs.encode(self.tables.vectors.rows(items), sids, mask), mask
 
-    def _start(
-        self,
-        states: Ints,
-        log_p: Floats,
-        queries: Sequence[Query],
-        sets: FeasibleSets,
-        top_candidates: TopCandidates,
-    ) -> Search:
+    def _first_step(self, states: Ints, by_prior: Sequence[Ranked], sets: FeasibleSets) -> Step:
         """The all-masked state, where every item is feasible."""
-        most = self._config.support
-        best = [
-            top_candidates.top(row[0], max(query.k, most), query.allowed)
-            for row, query in zip(log_p, queries, strict=True)
-        ]
-        members = Members(
-            owners(np.array([len(ranked.items[:most]) for ranked in best])),
-            np.concatenate([ranked.items[:most] for ranked in best]),
-            np.concatenate([ranked.scores[:most] for ranked in best]),
-        )
-        zeros = np.zeros((len(queries), 1), np.int64)
-        step = Step(states, zeros.astype(np.float32), zeros, zeros + sets.size, members)
-        return Search([step], best, log_p[:, 0], sets.sids)
+        most, zeros = self._config.support, np.zeros((len(states), 1), np.int64)
+        offsets, *best = Lists.of([Ranked(own.items[:most], own.scores[:most]) for own in by_prior])
+        members = Members(owners(offsets[1:] - offsets[:-1]), *best)
+        return Step(states, zeros.astype(np.float32), zeros, zeros + sets.size, members)
 
-    def _recent(self, windows: Windows) -> tuple[Floats, Floats, Bools]:
+    def _recent(self, histories: Histories) -> tuple[Floats, Floats, Bools]:
         """The adapter's view of the history, which every step shares too."""
-        most, tuples = self._trained.adapter.recent, self.tables.tuples
-        items, mask = windows.items[:, :most], np.ascontiguousarray(windows.mask[:, :most])
+        most = self._trained.adapter.recent
+        mask = np.ascontiguousarray(histories.mask[:, :most])
         # The GRU's graph is unrolled, so it takes exactly K items.
-        columns = np.minimum(np.arange(most), items.shape[1] - 1)
-        present = np.arange(most) < mask.sum(axis=1, keepdims=True)
-        [summary] = self._graphs.summarise(tuples.rows(items[:, columns]), present)
-        return summary, tuples.rows(items), mask
+        rows = self.tables.tuples.rows(histories.items.take(np.arange(most), axis=1, mode="clip"))
+        present = np.zeros((len(mask), most), np.bool_)
+        present[:, : mask.shape[1]] = mask
+        [summary] = self._graphs.summarise(rows, present)
+        return summary, np.ascontiguousarray(rows[:, : mask.shape[1]]), mask
 
     def _guide(
         self,
@@ -169,16 +168,23 @@ class Decoder:
         log_p: Floats,
         recent: Sequence[Floats | Bools],
         users: Floats | None,
+        guides: bool,
     ) -> Floats:
-        """Note the item posterior in `step`, and return the guided log-probabilities."""
+        """Note the item posterior in `step`. If it `guides`, give the guided log-probabilities."""
         retained = step.members.best(self._config.support)
-        candidates, *support = packed = pack(retained, step.sizes, sets)
+        candidates, rows, mask, sids, ambiguity = pack(retained, step.sizes, sets)
+        items, scores = (*recent, self.tables.tuples.rows(candidates), rows, mask), []
         if users is not None:
-            support.append((self.tables.vectors.rows(candidates) @ users[:, :, None])[..., 0])
-        log_posterior, log_p, step.gate, step.attention = self._graphs.guide(
-            hidden, log_p, step.states, *recent, self.tables.tuples.rows(candidates), *support
-        )
-        step.posterior = retained._replace(scores=log_posterior[packed.mask])
+            vectors, places = self.tables.vectors.readable(candidates)
+            offsets = np.arange(0, places.size + 1, places.shape[1])
+            scores.append(products(offsets, vectors, places.ravel(), users).reshape(places.shape))
+        if guides or self._graphs.posterior is None:
+            log_posterior, log_p, step.gate, step.attention = self._graphs.guide(
+                hidden, log_p, step.states, *items, sids, ambiguity, *scores
+            )
+        else:
+            log_posterior, step.attention = self._graphs.posterior(hidden, *items, *scores)
+        step.posterior = Members(retained.beams, retained.items, log_posterior[mask])
         return log_p
 
     def _expand(self, step: Step, log_p: Floats, depth: int) -> tuple[Ints, Floats, Ints]:

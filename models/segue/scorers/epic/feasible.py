@@ -4,14 +4,15 @@ Training and decoding both find them here. States are rows, [beams, 4], with MAS
 position is open.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from segue.arrays import Bools, Floats, Ints, owners, places
+from segue.arrays import Bools, Floats, Ints, owners
 from segue.kernels.compiling import scratch
 from segue.kernels.definitions import MASK, POSITIONS
-from segue.kernels.semantic_ids import feasible, open_codes
+from segue.kernels.semantic_ids import feasible, open_codes, padded
 from segue.search.lists import Lists
 from segue.search.query import EVERYTHING
 from segue.search.selection import Restrictions, best_of_lists
@@ -33,9 +34,9 @@ class Members(NamedTuple):
         counts = np.bincount(self.beams)
         if counts.max(initial=0) <= most:
             return self
-        lists = Lists(np.append(0, counts.cumsum()), self.items, self.scores)
-        offsets, items, scores = best_of_lists(lists, np.full(len(counts), most), in_order=False)
-        return Members(owners(np.diff(offsets)), items, scores)
+        lists = Lists(self.beams.searchsorted(np.arange(len(counts) + 1)), self.items, self.scores)
+        offsets, items, scores = best_of_lists(lists, np.minimum(counts, most), in_order=False)
+        return Members(owners(offsets[1:] - offsets[:-1]), items, scores)
 
 
 class Feasible(NamedTuple):
@@ -108,20 +109,6 @@ def pack(members: Members, sizes: Ints, sets: FeasibleSets, width: int = 1) -> S
 
     sizes: [batch, beams], each whole feasible set's, before exclusions and the cut to M.
     """
-    batch, beams = sizes.shape
-    requests, slots = members.beams // beams, places(members.beams)
-    in_request = places(requests)
-    candidates = np.zeros((batch, in_request.max(initial=width - 1) + 1), np.int64)
-    candidates[requests, in_request] = members.items
-    rows, items = np.zeros((2, batch * beams, slots.max(initial=width - 1) + 1), np.int64)
-    mask = np.zeros(rows.shape, np.bool_)
-    at = members.beams, slots
-    rows[at], items[at], mask[at] = in_request, members.items, True
-    shape = (batch, beams, -1)
-    return Support(
-        candidates,
-        rows.reshape(shape),
-        mask.reshape(shape),
-        sets.sids.take(items.reshape(shape), axis=0).astype(np.int64),
-        (np.log(np.maximum(sizes, 1)) / np.log(sets.size)).astype(np.float32),
-    )
+    beams, items = (np.ascontiguousarray(own, np.int64) for own in members[:2])
+    ambiguity = np.log(np.maximum(sizes, 1), dtype=np.float32) / math.log(sets.size)
+    return Support._make([*padded(beams, items, sets.sids, *sizes.shape, int(width)), ambiguity])

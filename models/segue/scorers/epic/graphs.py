@@ -11,7 +11,7 @@ from segue.scorers.epic.cached import CachedBackbone
 from segue.scorers.epic.config import TrainedEpic
 from segue.scorers.epic.network import Adapter, Backbone
 from segue.scorers.epic.published.backbone import PublishedBackbone
-from segue.scorers.epic.scorer import WEIGHTS
+from segue.scorers.epic.scorer import POSTERIOR, WEIGHTS
 
 FORMS: dict[str, type[Backbone | PublishedBackbone | CachedBackbone]] = {
     "user_vector": Backbone,
@@ -46,6 +46,9 @@ class Epic(nn.Module):
 
     def summarise(self, *history: Tensor) -> tuple[Tensor]:
         return (self.adapter.summarise(*history),)
+
+    def posterior(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        return self.adapter.posterior(*inputs)
 
     def guide(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         log_posterior, logits, gate, attention = self.adapter(*inputs)
@@ -114,10 +117,13 @@ def graphs(network: Epic) -> dict[str, TorchGraph]:
     if trained.reads_users:
         propose = {"users": ("f4", ("batch", trained.vector_dim)), "state": propose["state"]}
         guide["scores"] = ("f4", ("batch", "candidates"))
+    for_codes = "log_p", "state", "support_sids", "ambiguity"
+    posterior = {name: kind for name, kind in guide.items() if name not in for_codes}
     own = {} if trained.reads_users else {"epic/encode": graph("encode", encode, memory=history)}
     return own | {
         "epic/propose": graph("propose", propose, hidden=beams, log_p=beams),
         "epic/summarise": graph("summarise", summarise, summary=("batch",)),
+        POSTERIOR: graph("posterior", posterior, log_posterior=support, attention=(*beams, seen)),
         "epic/guide": graph(
             "guide",
             guide,

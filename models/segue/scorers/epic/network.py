@@ -166,8 +166,9 @@ class Adapter(nn.Module):
         support_sids: [batch, beams, M, 4]. ambiguity: [batch, beams], the paper's A_t.
         scores: [batch, n], ISDSRec's for the candidates, where the backbone reads its user vector.
         """
-        energy, attention = self.energy(hidden, summary, recent, recent_mask, candidates, scores)
-        log_posterior = (energy.gather(-1, support) + mask_bias(support_mask)).log_softmax(-1)
+        log_posterior, attention = self.posterior(
+            hidden, summary, recent, recent_mask, candidates, support, support_mask, scores
+        )
         posterior = log_posterior.exp() * support_mask
         tokens = logits.softmax(-1)
         item_marginals = marginals(posterior, support_sids, logits)
@@ -175,6 +176,21 @@ class Adapter(nn.Module):
         gate = self.gate(hidden, tokens, state, posterior, support_mask, ambiguity)
         guided = logits + gate[..., None] * residual.clamp(-self.trained.clip, self.trained.clip)
         return Guidance(log_posterior, guided, gate, attention)
+
+    def posterior(
+        self,
+        hidden: Tensor,
+        summary: Tensor,
+        recent: Tensor,
+        recent_mask: Tensor,
+        candidates: Tensor,
+        support: Tensor,
+        support_mask: Tensor,
+        scores: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """log π over each beam's support (Eq. 17), and the history attention."""
+        energy, attention = self.energy(hidden, summary, recent, recent_mask, candidates, scores)
+        return (energy.gather(-1, support) + mask_bias(support_mask)).log_softmax(-1), attention
 
     def energy(
         self,

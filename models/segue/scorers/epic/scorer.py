@@ -1,15 +1,18 @@
 """Ranking with EPIC: the beams of a search become a list of items."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import get_args
 
 import numpy as np
+from safetensors.numpy import load_file
 
 from segue.arrays import Floats, Ints
 from segue.bundle.opening import Version
-from segue.kernels.semantic_ids import all_masked_scores
-from segue.runtimes import Runtime
-from segue.scorers.batch import QueryBatch
+from segue.kernels.gru import summarise
+from segue.kernels.semantic_ids import all_masked_scores, newest_runs
+from segue.runtimes import Graph, Runtime
+from segue.scorers.batch import QueryBatch, in_groups
 from segue.scorers.epic.config import Mode, TrainedEpic
 from segue.scorers.epic.decoder import Decoder, Graphs, Histories, ItemTables, Search
 from segue.scorers.epic.explain import explain
@@ -19,7 +22,7 @@ from segue.search.item_table import ItemTable
 from segue.search.query import Modes, Query, Ranked, Scorer
 
 SIDS, VECTORS, TUPLES = "epic/sids", "epic/vectors", "epic/tuples"
-WEIGHTS = "epic/weights.safetensors"
+WEIGHTS, POSTERIOR = "epic/weights.safetensors", "epic/posterior"
 
 CPU_BATCH, GPU_BATCH = 8, 128
 """Requests searched at once. Each takes megabytes, which on a CPU should stay in the cache."""
@@ -36,22 +39,21 @@ class EpicScorer:
         self._users = users
 
     def rank(self, queries: Sequence[Query]) -> list[Ranked]:
-        whole = QueryBatch(queries, self.decoder.tables.vectors.size)
-        users = self._users(whole)[0] if self._trained.reads_users else None
-        timeline, starts, ends = whole.sequences.timeline()
-        order = (ends - starts).argsort(kind="stable")
-        ranked: dict[int, Ranked] = {}
-        for start in range(0, len(order), self._batch):
-            rows = order[start : start + self._batch]
-            windows = timeline.windows(starts[rows], ends[rows], self._trained.backbone.max_length)
-            histories = Histories(windows, None if users is None else users[rows])
-            search = self.decoder.search(histories, [queries[row] for row in rows], self._mode)
-            for request, row in enumerate(rows.tolist()):
-                ranked[row], beam = self._complete(search, request, queries[row].k)
-                if queries[row].explain:
-                    history = windows.items[request, windows.mask[request]]
-                    ranked[row].explanation = explain(search.steps, request, beam, history)
-        return [ranked[row] for row in range(len(queries))]
+        return in_groups(queries, [self._mode] * len(queries), self._rank, self._batch)
+
+    def _rank(self, queries: Sequence[Query], mode: Mode) -> list[Ranked]:
+        batch = QueryBatch(queries, self.decoder.tables.vectors.size)
+        users = self._users(batch)[0] if self._trained.reads_users else None
+        starts, _, events, _, _ = batch.sequences
+        items, lengths = newest_runs(starts, events, self._trained.backbone.max_length)
+        mask = np.arange(max(lengths.tolist())) < lengths[:, None]
+        search, answers = self.decoder.search(Histories(items, mask, users), queries, mode), []
+        for row, query in enumerate(queries):
+            ranked, beam = self._complete(search, row, query.k)
+            if query.explain:
+                ranked.explanation = explain(search.steps, row, beam, items[row, : lengths[row]])
+            answers.append(ranked)
+        return answers
 
     def _complete(self, search: Search, request: int, k: int) -> tuple[Ranked, int]:
         """One request's k best items, and the beam that the best of them came from."""
@@ -63,8 +65,9 @@ class EpicScorer:
         low, high = members.beams.searchsorted([request * width, (request + 1) * width])
         beams, items = members.beams[low:high] % width, members.items[low:high]
         scores = last.scores[request, beams] + members.scores[low:high]
-        prior = all_masked_scores(search.all_masked[request], search.sids, items)
-        scores += config.prior_weight * prior
+        if config.prior_weight:
+            prior = all_masked_scores(search.all_masked[request], search.sids, items)
+            scores += config.prior_weight * prior
 
         order = (-scores).argsort(kind="stable")
         if self._trained.resolve > 1:  # Beams that resolved other positions can share an item.
@@ -85,7 +88,15 @@ def _filled(items: Ints, scores: Floats, by_prior: Ranked, k: int) -> Ranked:
 
 def scorers(version: Version, runtime: Runtime, others: Mapping[str, Scorer]) -> Modes:
     trained = TrainedEpic.model_validate(version.manifest.models["epic"].config)
-    graphs = Graphs.load(trained, runtime.graph)
+
+    def graph(name: str) -> Graph:
+        if name == "epic/summarise" and runtime.prefers_compiled:
+            return compiled_summary(load_file(version.file(WEIGHTS)))
+        return runtime.graph(name)
+
+    graphs = Graphs.load(trained, graph)
+    if version.has(f"{POSTERIOR}.onnx"):
+        graphs = graphs._replace(posterior=graph(POSTERIOR))
     sets = FeasibleSets(version.table(SIDS), trained.codes)
     network, batch = isdsrec.find(others), batch_size(runtime.device)
     vectors = network.vectors if trained.reads_users else ItemTable(version.table(VECTORS))
@@ -94,6 +105,15 @@ def scorers(version: Version, runtime: Runtime, others: Mapping[str, Scorer]) ->
     return {
         mode: EpicScorer(trained, decoder, network.encode, mode, batch) for mode in get_args(Mode)
     }
+
+
+def compiled_summary(state: Mapping[str, Floats]) -> Graph:
+    """From `Epic.state_dict()`. It takes and gives what the graph `epic/summarise` does."""
+    weights, biases = (
+        np.array([state[f"adapter.gru.{kind}_{part}"] for part in ("ih", "hh")], np.float32)
+        for kind in ("weight", "bias")
+    )
+    return partial(summarise, weights, biases)
 
 
 def batch_size(device: str) -> int:

@@ -9,7 +9,7 @@ from segue.kernels.definitions import MASK
 from segue.scorers.epic.decoder import Decoder, Graphs, Histories, ItemTables
 from segue.scorers.epic.feasible import FeasibleSets
 from segue.scorers.epic.graphs import graphs
-from segue.scorers.epic.scorer import EpicScorer
+from segue.scorers.epic.scorer import POSTERIOR, EpicScorer, compiled_summary
 from segue.scorers.epic.tuples import encode_tuples
 from segue.search.item_table import ItemTable
 from segue.search.query import Allowed, Query
@@ -25,7 +25,8 @@ def query(k=40, excluded=()):
 
 
 def decoder(network, sids, **replaced):
-    calls = Graphs.load(network.trained, graphs(network).get)._replace(**replaced)
+    calls = Graphs.load(network.trained, graphs(network).get)
+    calls = calls._replace(**{"posterior": graphs(network)[POSTERIOR]} | replaced)
     tuples = network.tuples(torch.tensor(sids), torch.tensor(VECTORS[: len(sids)])).numpy()
     tables = ItemTables(ItemTable(VECTORS), ItemTable(tuples))
     return Decoder(network.trained, FeasibleSets(sids, 4), tables, calls)
@@ -96,7 +97,7 @@ def test_post_hoc_walks_the_same_beams_as_backbone_and_inline_does_not(build, si
     scores = {
         mode: [
             (step.states.tolist(), step.scores.tolist())
-            for step in search(Histories(WINDOWS), [query()], mode).steps
+            for step in search(Histories(WINDOWS.items, WINDOWS.mask), [query()], mode).steps
         ]
         for mode in ("inline", "post_hoc", "backbone")
     }
@@ -114,7 +115,10 @@ def test_calls_depend_on_the_steps_alone_and_guidance_adds_no_backbone_pass(
 
     counting = {name[5:]: counted(name[5:], graph) for name, graph in graphs(network).items()}
     scorer(network, decoder(network, sids, **counting), mode, 8).rank([query()] * 5)
-    assert calls == Counter(encode=1, propose=3, summarise=min(guides, 1), guide=guides)
+    once = min(guides, 1)  # The last step needs only the posterior.
+    assert calls == Counter(
+        encode=1, propose=3, summarise=once, guide=guides - once, posterior=once
+    )
 
 
 def test_the_posterior_keeps_an_item_that_token_evidence_drops(build):
@@ -173,7 +177,11 @@ def test_exclusions_prune_during_the_search(build, sids, resolve):
     network = build(resolve=resolve, beam=1)
     for item in range(0, 40, 7):
         only = query(excluded=np.delete(np.arange(40), item))
-        last = decoder(network, sids).search(Histories(WINDOWS), [only], "inline").steps[-1]
+        last = (
+            decoder(network, sids)
+            .search(Histories(WINDOWS.items, WINDOWS.mask), [only], "inline")
+            .steps[-1]
+        )
         assert last.members.items.tolist() == [item]
         state = last.states[0, 0]
         assert last.sizes[0, 0] == ((sids == state) | (state == MASK)).all(axis=1).sum()
@@ -206,3 +214,11 @@ def test_items_that_join_later_are_ranked_as_if_they_had_been_there(build, sids,
     growing.set_sids(late, np.full((10, 4), MASK))
     [after] = scorer(network, growing, "inline", 1).rank([query()])
     assert after.items.tolist() == before.items.tolist()
+
+
+def test_the_compiled_gru_equals_torchs(build):
+    network, rng = build(), np.random.default_rng(0)
+    recent, mask = rng.normal(size=(4, 3, 6)).astype("f4"), np.arange(3) < np.arange(4)[:, None]
+    state = {name: tensor.numpy() for name, tensor in network.state_dict().items()}
+    found, expected = compiled_summary(state), graphs(network)["epic/summarise"]
+    np.testing.assert_allclose(found(recent, mask), expected(recent, mask), atol=1e-5)
