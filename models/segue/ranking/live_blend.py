@@ -111,7 +111,8 @@ class LiveBlend:
 
     def _ranked(self, queries: Sequence[Query], trust: float | None) -> list[Ranked]:
         if trust is None:
-            return [first.ranked for first in self._ranked_by_bundle(self._narrowed_alone(queries))]
+            first = self._ranked_by_bundle(self._narrowed_alone(queries))
+            return self._narrowed.fill(queries, [own.ranked for own in first])
         first = self.first(queries)
         asked, situations = list(zip(queries, first, strict=True)), [own.situation for own in first]
         return in_groups(asked, situations, partial(self._corrected, trust))

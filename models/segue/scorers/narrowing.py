@@ -48,6 +48,27 @@ class Narrowing:
             return new
         return np.append(new, (~self.known[: len(self.catalog)]).nonzero()[0])
 
+    def fill(self, queries: Sequence[Query], answers: list[Ranked]) -> list[Ranked]:
+        """Put items that a model can't score go last, where its list would otherwise be short."""
+        for query, answer in zip(queries, answers, strict=True):
+            added = []
+            if query.boosts and answer.boosted:
+                added += self._fill(answer.boosted, query.boosts.k, query.allowed)
+            if len(answer.items) or not answer.boosted:
+                added += self._fill(answer, query.k, query.allowed)
+            if answer.explanation and "items" in answer.explanation:
+                answer.explanation["items"] += [{"item": item} for item in added]
+        return answers
+
+    def _fill(self, ranked: Ranked, k: int, allowed: Allowed) -> list[int]:
+        if len(ranked.items) >= k or not len(new := self.catalog.offered_new):
+            return []
+        is_left = self.catalog.is_listed[new] & allowed.without(ranked.items).keeps(new)
+        more, last = new[is_left][: k - len(ranked.items)], ranked.scores[-1:].sum()
+        ranked.items = np.append(ranked.items, more)
+        ranked.scores = np.append(ranked.scores, np.full(len(more), last, np.float32))
+        return list(more.tolist())
+
     def _reads(self, items: Ints, reads_put: bool) -> Bools:
         kept = self.catalog.has_vector[items] if reads_put else items < self.catalog.new.first
         return kept if self.known is None else kept & self.known[items]
@@ -65,7 +86,8 @@ class BundleScorer:
     def rank(self, queries: Sequence[Query]) -> list[Ranked]:
         if (own := self.narrowed(queries)) is queries:
             return self.scorer.rank(queries)
-        return in_groups(own, [query.has_items for query in own], self._rank)
+        answers = in_groups(own, [query.has_items for query in own], self._rank)
+        return self.narrowed.fill(queries, answers)
 
     def _rank(self, queries: Sequence[Query], have_items: bool) -> list[Ranked]:
         return (self.scorer if have_items else self.fallback).rank(queries)

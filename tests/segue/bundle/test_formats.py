@@ -21,7 +21,7 @@ FIXTURES = Path(__file__).parents[2] / "fixtures" / "bundles"
 SEARCHED_FILES = {
     1: {"": "*.codes.npy", "-cells": "*.faiss", "-partner": "items.npy"},
     2: {"": "*.int8.onnx", "-cells": "*.faiss", "-partner": "items.npy"},
-    3: {"": "*.int8.onnx", "-cells": "*.faiss", "-partner": "items.npy"},
+    3: {"": "*.basis.npz", "-cells": "*.faiss", "-partner": "items.npy"},
 }
 """Though tiny, each format's bundles hold what catalogs of each size are searched with."""
 

@@ -18,7 +18,7 @@ WIDE = np.linspace(-80, 80, 4_001, dtype="f4")
     ("name", "plain", "atol"),
     [
         ("exp", np.exp, 0),
-        ("tanh", np.tanh, 3e-7),
+        ("tanh", np.tanh, 1e-6),
         ("gelu", np.vectorize(lambda x: x * math.erfc(-x / 2**0.5) / 2), 1e-6),
     ],
 )

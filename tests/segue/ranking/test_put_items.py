@@ -78,7 +78,20 @@ def test_a_put_item_is_offered_only_where_the_rules_allow(live, bundle, model, h
     live.set_unavailable([])
     assert offered()
     live.registry.put_items.remove(item)
-    assert offered() == (has_events and model == "blend")  # It still has its columns and counts.
+    assert offered()  # It still has its columns, so it fills a list that would be short.
+
+
+@pytest.mark.parametrize("model", [*MODELS, "popular", "followers"])
+def test_a_put_item_with_no_vector_fills_a_short_list_and_no_other(live, model):
+    live.live.edit(ItemEdits({}, {"item_id": {"bare": "bare"}}))
+    fields = {"model": model, "explain": True}
+    assert "bare" not in scores(live.recommend(HISTORY, **fields))
+    assert [*scores(live.recommend(HISTORY, candidates=["bare"], **fields))] == ["bare"]
+    both = live.recommend(HISTORY, candidates=["bare", "cups-pro"], **fields)
+    assert [*scores(both)] == ["cups-pro", "bare"]
+    fields["boost"] = [{"factor": 2, "items": ["cups-pro"]}]
+    both = live.recommend(HISTORY, candidates=["bare", "cups-pro"], **fields)
+    assert [*scores(both)] == ["cups-pro", "bare"]
 
 
 def test_similar_finds_a_put_item_and_a_retitled_one_until_they_are_removed(live, bundle):
