@@ -8,7 +8,7 @@ from numba import types
 from numpy.typing import NDArray
 
 from segue.kernels.compiling import Float32s, Int64s, Masks, Matrix, array, compiled
-from segue.kernels.lanes import LANES, filled, load, multiply_add, store
+from segue.kernels.lanes import LANES, filled, load, multiply_add, read_ahead, store
 from segue.kernels.panels import one_row
 from segue.kernels.selection import best_of_lists, leaders
 
@@ -16,8 +16,11 @@ Codes = Annotated[NDArray[Any], array(types.int8, 2)]
 
 DEVIATIONS = 5.0
 """An item is rescored if its rough score is within this many standard errors of the k-th best."""
-MOST_NARROWED = 20
-"""For a longer list, rescoring would cost more than a narrow pass saves."""
+MOST_NARROWED, ITEMS_EACH = 20, 400
+"""A list is short if it has at most so many items, or one for each so many of the table's.
+
+For a longer one, rescoring would cost more than a narrow pass saves.
+"""
 
 
 @compiled
@@ -38,9 +41,9 @@ def best_by_codes(
 ) -> tuple[Int64s, Int64s, Float32s]:
     """codes: panels of the items' coordinates, each of variance 1. scales: [1, items], padded.
 
-    `to_weights` turns a vector into the weight of each coordinate. A short, unfiltered list reads
-    only the first `narrow` of them. `rounding` is the variance that rounding adds to one.
-    `boosts`, unless empty, are added to the items' scores.
+    `to_weights` turns a vector into the weight of each coordinate. A short list with no mask and
+    no boosts reads only the first `narrow` of them. `rounding` is the variance that rounding adds
+    to one. `boosts`, unless empty, are added to the items' scores.
     """
     size, dim = table.shape
     weights, rough = np.empty((1, dim), np.float32), np.empty((1, size + LANES), np.float32)
@@ -50,7 +53,8 @@ def best_by_codes(
         room += min(count, size)
     best, best_scores = np.empty(room, np.int64), np.empty(room, np.float32)
     for query, count in enumerate(counts):
-        width = narrow if count <= MOST_NARROWED and rows[query] < 0 else dim
+        is_short = count <= max(MOST_NARROWED, size // ITEMS_EACH)
+        width = narrow if is_short and rows[query] < 0 and not len(boosts) else dim
         variance = 0.0
         for coordinate in range(dim):
             weight = np.float32(0)
@@ -69,6 +73,7 @@ def best_by_codes(
         ends = np.zeros(2, np.int64)
         ends[1] = leaders(rough[0, :size], count, margin, own, masks, rows[query], items)
         for at in range(ends[1]):
+            read_ahead(table, items[: ends[1]], at)
             item, score = items[at], np.float32(0)
             for axis in range(dim):
                 score += table[item, axis] * vectors[query, axis]

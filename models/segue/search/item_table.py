@@ -31,10 +31,8 @@ class _Added:
         items, (offsets, excluded, masks, mask_rows) = self.items[: self.count], allowed
         masks = masks.take(items, axis=1) if len(masks) else masks
         by_row = renumbered(offsets, excluded, self.rows, self.removed_rows)
-        allowed, boosts = (
-            Restrictions(*by_row, masks, mask_rows),
-            boosts[items] if len(boosts) else boosts,
-        )
+        allowed = Restrictions(*by_row, masks, mask_rows)
+        boosts = boosts[items] if len(boosts) else boosts
         found = self.index.top(vectors, counts, allowed, len(items), boosts)
         return Lists(found.offsets, items[found.items], found.scores)
 

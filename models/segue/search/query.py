@@ -106,8 +106,8 @@ class Query:
         if not len(self.cart):
             return self.history
         items, times, types = self.history
-        is_timed = not len(times) or times[-1] == times[-1]
-        now = np.fmax.reduce(np.append(times[-1:], self.at)) if is_timed else np.nan
+        last = self.last_time  # A history with no times leaves its cart with none.
+        now = self.at if not len(times) or self.at > last else last
         return History(
             np.concatenate([items, self.cart]),
             np.concatenate([times, np.full(len(self.cart), now)]),

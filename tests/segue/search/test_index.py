@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from segue.bundle.opening import Version
 from segue.bundle.publishing import Draft
 from segue.runtimes.onnx import OnnxRuntime
-from segue.search.byte_index import ByteIndex
+from segue.search.byte_index import Basis, ByteIndex, fit_basis
 from segue.search.exact_index import ExactIndex
 from segue.search.faiss_process import make_cells, needs_child
 from segue.search.ivf_index import IvfIndex
@@ -42,6 +42,23 @@ def test_top_equals_a_full_sort_of_the_allowed_items(seed, size, k, share):
     allowed = [i for i in range(size) if i not in excluded and (mask is None or mask[i])]
     assert ranked.items.tolist() == sorted(allowed, key=lambda i: -table[i] @ vector[0])[:k]
     assert ranked.scores.tolist() == (table[ranked.items] @ vector[0]).tolist()
+
+
+def test_the_width_follows_the_directions_that_scores_use_and_filters_read_them_all():
+    rng = np.random.default_rng(0)
+    table = rng.normal(size=(6_000, 64)).astype(np.float32)
+    users = (rng.normal(size=(200, 10)) @ rng.normal(size=(10, 64))).astype(np.float32)
+    basis, recall = fit_basis(table, users)
+    assert (basis.width, recall) == (16, 1)
+    assert fit_basis(table, table[:200])[0].width == 64
+
+    # This basis takes the items to vary far less than they do, so a narrow pass rescores too few.
+    index = ByteIndex(table, Basis.of(table / 100)._replace(width=16))
+    mask, best = np.arange(6_000) > 0, np.argsort(-table[1:] @ users[0])[:10] + 1
+    [plain, filtered] = top(
+        index, users[[0, 0]], [Query(None, 10, Allowed(np.array([0]), own)) for own in (None, mask)]
+    )
+    assert plain.items.tolist() != filtered.items.tolist() == best.tolist()
 
 
 def clustered(rng, size, dim=16):

@@ -150,10 +150,8 @@ def scorers(version: Version, runtime: Runtime, others: Mapping[str, Scorer]) ->
     elif is_compiled:
         graphs = dict.fromkeys(steps, load_compiled(version, trained))
     else:
-        graphs, on_device = (
-            dict.fromkeys(steps, runtime.graph(GRAPH)),
-            runtime.searching(GRAPH, TABLE),
-        )
+        graphs = dict.fromkeys(steps, runtime.graph(GRAPH))
+        on_device = runtime.searching(GRAPH, TABLE)
 
     def scorer(mode: str, vectors: ItemTable) -> IsdsrecScorer:
         return IsdsrecScorer(trained, steps[mode], vectors, graphs[mode], is_compiled, on_device)
