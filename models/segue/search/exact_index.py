@@ -45,5 +45,7 @@ def top_ten(index: Index, vectors: Floats) -> list[Ranked]:
 
 def recall_at_ten(index: Index, vectors: Floats, exact: list[Ranked]) -> float:
     """By score, so that either of two items with one vector counts."""
-    pairs = zip(top_ten(index, vectors), exact, strict=True)
-    return float(np.mean([ours.scores >= best.scores[-1] - 1e-5 for ours, best in pairs]))
+    found = np.array([own.scores for own in top_ten(index, vectors)])
+    best = np.array([own.scores for own in exact])
+    rounding = 1e-5 * np.abs(best).max(axis=1, keepdims=True)
+    return float(np.mean(found >= best[:, -1:] - rounding))
