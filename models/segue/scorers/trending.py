@@ -38,7 +38,7 @@ class TrendingScorer:
         counts = batch.taken(items)
         if self._live.columns:
             lifts = batch.lifts(lists, batch.groups)
-            counts *= lifts.reshape(-1, SPANS, len(items)).prod(axis=0)
+            counts *= lifts.reshape(len(self._live.columns), SPANS, len(items)).prod(axis=0)
         fades = np.array([self._live.fade(query.at) for query in queries], np.float32)
         older = counts[LONGEST] / (counts[LONGEST] + 1) + batch.popularity(items) * TIE_BREAK
         scores = (counts[SHORTEST] + older * TIE_BREAK) * fades.repeat(np.diff(offsets))

@@ -12,7 +12,8 @@ from segue.live.counts import LiveCounts
 from segue.ranking.features import FEATURES, FeatureList
 from segue.ranking.live_signals import LiveSignals
 from segue.scorers.popular import PopularScorer
-from segue.search.query import EVERYTHING, Query, Ranked
+from segue.scorers.trending import TrendingScorer
+from segue.search.query import EVERYTHING, NO_ITEMS, Allowed, Query, Ranked
 
 SIZE, START, HALF_LIFE = 25, 1.7e9, 900
 ABSENT = tuple(f"context{column}" for column in range(1, 10))
@@ -120,3 +121,11 @@ def test_every_live_feature_equals_its_definition(seed):
             np.testing.assert_allclose(found[name][own], column, atol=1e-4, err_msg=name)
     assert found["surge"].any()
     assert not signals.scratch.any()
+
+
+def test_trending_in_a_context_gives_an_empty_list_where_nothing_is_allowed():
+    rng = np.random.default_rng(0)
+    live, nobody = made_up_counts(rng), History(NO_ITEMS, np.zeros(0), NO_ITEMS)
+    trending = TrendingScorer(live, PopularScorer(rng.random(SIZE, "f4")), by_followers=False)
+    [ranked] = trending.rank([Query(nobody, 10, Allowed(np.arange(SIZE)), context={"shop": "a"})])
+    assert ranked.items.tolist() == []
