@@ -1,4 +1,5 @@
 import math
+import re
 
 import numpy as np
 import polars as pl
@@ -11,6 +12,7 @@ from segue.errors import InputError
 from segue.readers.events import read_log
 from segue.search.query import Ranked
 from segue_training.data.cases import Cases
+from segue_training.evaluation import slices
 from segue_training.evaluation.bootstrap import Bootstrap, compare, interval
 from segue_training.evaluation.held_out import held_out
 from segue_training.evaluation.metrics import as_table, score
@@ -90,8 +92,20 @@ def test_coverage_and_popularity_bias_of_a_fixed_list(recommender, shop):
     assert figures["popularity@10"] == pytest.approx(1 - 5.5 / 232, abs=0.005)
     assert list(evaluation["slices"]) == ["activity", "popularity", "gap", "age"]
     assert "`sample` flatters" in evaluation["warnings"][-1]
+    assert evaluation["slices"].pop("age") == {}  # A sample's cases don't come after the log.
     for groups in evaluation["slices"].values():
         assert sum(group["events"] for group in groups.values()) == evaluation["events"]
+
+
+def test_ages_of_the_bundle_start_at_the_youngest_case():
+    days = np.array([33.5, 38, 41, 50, 73])
+    groups = slices._age(days * 86_400)
+    assert {name: days[members].tolist() for name, members in groups.items()} == {
+        "33 to 38 days": [33.5, 38],
+        "38 to 43 days": [41],
+        "43 to 53 days": [50],
+        "53 to 73 days": [73],
+    }
 
 
 def test_another_log_is_refused_unless_it_has_newer_events(recommender, shop, tmp_path):
@@ -113,8 +127,8 @@ def test_another_log_is_refused_unless_it_has_newer_events(recommender, shop, tm
         1,
     )
     assert evaluation["results"]["blend"]["hr@10"] == 0.5
-    assert "not the log" in evaluation["warnings"][0]
-    assert "too small to tell" in evaluation["warnings"][1]
+    assert (evaluation["period"], evaluation["learned_period"][1]) == ([end + 1, end + 2], end)
+    assert ["too small to tell" in warning for warning in evaluation["warnings"][-1:]] == [True]
 
 
 @pytest.mark.slow
@@ -150,9 +164,9 @@ def test_the_report_warns_of_a_losing_model_and_keeps_item_text_as_text(tmp_path
 
     write_report(tmp_path / "report.html", evaluation, recommender.manifest)
     page = (tmp_path / "report.html").read_text()
-    assert "worse than counting followers" in page
+    assert re.search(r"ISDSRec \(denoised\) is [^.]+ worse than counting followers", page)
     assert evaluation["default"] == "followers"
-    assert "isdsrec:one_pass loses to counting followers" in page
+    assert "A simple rule wins" in page
     assert "&lt;script&gt;" in page
     assert "<script" not in page
     assert "http" not in page.replace("http-equiv", "")

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from datetime import UTC, datetime
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from segue.bundle.manifest import Epoch
 from segue.data.visits import Question
 from segue.readers.events import read_log
 from segue.search.query import Ranked
+from segue_training.evaluation.command import remarks
 from segue_training.evaluation.held_out import ask
 from segue_training.evaluation.report import write_report
 from segue_training.evaluation.results import evaluate
@@ -32,11 +34,28 @@ def right_items_at(position, *questions):
 
 
 @pytest.fixture(scope="module")
-def evaluation(recommender, shop):
-    """The blend wins the next visit, loses the basket and ties the next event."""
+def judged(recommender, shop):
+    """Evaluates some systems on so many cases of each question."""
     log = read_log(shop.log)
     everything = np.ones(len(log.items), np.bool_)
-    held = ask(log, recommender.manifest, recommender.catalog, everything, everything, 60)
+
+    def judge(systems, cases, questions=tuple(Question)):
+        held = ask(log, recommender.manifest, recommender.catalog, everything, everything, cases)
+        held = replace(held, kind="test", questions={q: held.questions[q] for q in questions})
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(recommender.registry, "question_defaults", {})
+            patch.setattr(recommender.registry, "default_model", "blend")
+            found = evaluate(recommender, held, systems, lambda *_: None)
+        for own in found["questions"].values():
+            own["remarks"] = remarks(own, slot=None)
+        return found | {"exclude_seen": False}
+
+    return judge
+
+
+@pytest.fixture(scope="module")
+def evaluation(judged):
+    """The blend wins the next visit, loses the basket and ties the next event."""
     visit, basket, event = Question.NEXT_VISIT, Question.BASKET, Question.NEXT_EVENT
     systems = {
         "blend": right_items_at(1, visit, event),
@@ -46,11 +65,7 @@ def evaluation(recommender, shop):
         "together": right_items_at(1, basket, event),
         "compared": right_items_at(9, visit),
     }
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(recommender.registry, "question_defaults", {})
-        patch.setattr(recommender.registry, "default_model", "blend")
-        found = evaluate(recommender, replace(held, kind="test"), systems, lambda *_: None)
-    return found | {"exclude_seen": False}
+    return judged(systems, 200)
 
 
 @pytest.fixture(scope="module")
@@ -81,10 +96,10 @@ def with_next_event(evaluation, **changes):
 
 
 def test_it_opens_with_each_question_s_verdict_against_its_best_rule(report):
-    verdicts = report().locator("h1 + p ~ section.verdict")
+    verdicts = report().locator("section.verdict")
     expect(verdicts.locator("h2")).to_have_text(
         [
-            "Next visit Beats the best rule",
+            "Next visit Beats the best rule and the compared system",
             "Rest of the basket A simple rule wins",
             "Next event No clear gain",
         ]
@@ -92,10 +107,41 @@ def test_it_opens_with_each_question_s_verdict_against_its_best_rule(report):
     expect(verdicts.locator(".sentence")).to_contain_text(
         ["better than buy-it-again", "worse than bought-together", "no clear difference"]
     )
-    expect(verdicts.nth(1)).to_contain_text("in 0% of 60 cases, against 100% for the best rule")
+    expect(verdicts.nth(1)).to_contain_text("in 0% of 200 cases, against 100% for the best rule")
     expect(verdicts.first.locator("dl > div").last).to_contain_text(
         re.compile(r"Items new to the user\s+blend is \d+% ± \d+% better than buy-it-again")
     )
+
+
+@pytest.mark.parametrize(
+    ("cases", "their_position", "headline", "sentence"),
+    [
+        (200, 1, "The compared system wins", "worse than the compared system"),
+        (200, 2, "No clear gain on the compared system", "better than buy-it-again"),
+        (60, 9, "Too few cases to tell", "The holdout is too small to tell. It has 60 cases"),
+    ],
+)
+def test_a_win_over_the_rules_is_not_green_if_it_settles_nothing(
+    report, judged, cases, their_position, headline, sentence
+):
+    event = Question.NEXT_EVENT
+    positions = {"blend": 2, "repeats": 5, "compared": their_position, "frozen:blend": 3}
+    systems = {name: right_items_at(position, event) for name, position in positions.items()}
+    page = report(judged(systems, cases, [event]))
+    expect(page.locator(".verdict h2 span")).to_have_text(headline)
+    expect(page.locator(".verdict .sentence")).to_contain_text(sentence)
+    expect(page.locator(".better")).to_have_count(0)
+
+
+def test_it_dates_its_data_explains_each_mode_and_warns_of_no_unused_model(report, shop):
+    page, times = report(), read_log(shop.log).times
+    first = datetime.fromtimestamp(times.min(), UTC)
+    expect(page.locator(".facts dd").first).to_contain_text(f"{first.day} {first:%b %Y} to")
+    expect(page.locator(".facts dd").last).to_contain_text(re.compile(r"\d{4} to \d+ \w+ \d{4}"))
+    expect(page.locator("dt", has_text="mode: one_pass")).to_contain_text("ISDSRec (denoised)")
+    expect(page.get_by_text("isdsrec:one_pass")).to_have_count(0)
+    expect(page.locator(".warning")).to_contain_text(["flatters"])
+    expect(page.get_by_text("loses to")).to_have_count(0)
 
 
 def test_repeats_have_a_verdict_of_their_own_unless_the_lists_leave_them_out(report, evaluation):
@@ -103,7 +149,6 @@ def test_repeats_have_a_verdict_of_their_own_unless_the_lists_leave_them_out(rep
     shown = with_next_event(evaluation, by_novelty={"repeats": lost})
     page = report(shown)
     expect(page.locator(".verdict dd")).to_contain_text(["worse than bought-together", "No case"])
-    expect(page.locator(".verdict .warning")).to_contain_text("too small to tell")
     page = report(shown | {"exclude_seen": True})
     expect(page.locator(".verdict dd").first).to_contain_text("leave such items out")
 
@@ -112,8 +157,14 @@ def test_each_system_has_one_bar_and_each_chart_a_legend_an_axis_and_intervals(r
     page = report(with_next_event(evaluation))
     names = page.locator(".chart").first.locator(".bar:has(rect) > :first-child")
     assert sorted(names.all_text_contents()) == [
-        *("blend", "blend without ISDSRec", "bought-together", "buy-it-again"),
-        *("isdsrec:one_pass", "the compared system"),
+        *(
+            "ISDSRec (denoised)",
+            "blend",
+            "blend without ISDSRec",
+            "bought-together",
+            "buy-it-again",
+        ),
+        *("the compared system",),
     ]
     expect(page.locator(".chart .axis")).to_contain_text(["NDCG@10"] * 4)
     expect(page.locator(".chart .legend")).to_contain_text(["simple rules"] * 4)
@@ -146,9 +197,44 @@ def test_an_example_says_what_was_offered_and_taken_even_without_titles(report, 
     )
 
 
+def test_accuracy_is_drawn_against_variety_with_each_point_in_its_place(report, evaluation):
+    figures = [(0, 0.4, 0.6), (0.1, 0.4, 0.6), (0.5, 0.3, 0.7), (1, 0.1, 0.8)]
+    points = [
+        {"diversity": own, "ndcg@10": score, "interval": [0, 0.4], "variety": variety, "cases": 9}
+        for own, score, variety in figures
+    ]
+    page = report(with_next_event(evaluation, diversity=points))
+    places = "all => all.map(e => ['cx', 'cy'].map(name => parseFloat(e.getAttribute(name))))"
+    drawn = page.locator(".plot circle").evaluate_all(places)
+    assert drawn == [[0, 0], [0, 0], [50, 25], [100, 75]]
+    expect(page.locator(".plot .name")).to_have_text(["0", "0.5", "1"])
+    expect(page.locator(".variety tr").last.locator("*")).to_have_text(
+        ["1", "0.80", "0.100", "-75.0%"]
+    )
+    page.set_viewport_size({"width": 340, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") == 340
+    expect(report(with_next_event(evaluation, diversity=[])).locator(".plot")).to_have_count(0)
+
+
+def test_live_stands_beside_frozen_at_each_age_of_the_bundle(report, judged):
+    event = Question.NEXT_EVENT
+    positions = {"blend": 1, "frozen:blend": 3, "repeats": 7}
+    found = judged({name: right_items_at(n, event) for name, n in positions.items()}, 200, [event])
+    own = found["questions"]["next_event"]
+    ages = dict(
+        zip(["0 to 1 days", "1 to 2 days"], own["slices"]["activity"].values(), strict=False)
+    )
+    page = report(with_next_event(found, slices=own["slices"] | {"age": ages}))
+    expect(page.locator(".verdict")).to_contain_text("blend with live events is 100% ± 0% better")
+    chart = page.locator("h3:has-text('age of the bundle') ~ .chart").first
+    expect(chart.locator("h4")).to_contain_text(list(ages))
+    bars = ["blend 1.000", "blend with no live events 0.500", "buy-it-again 0.333"]
+    expect(chart.locator(".bar:has(rect)")).to_have_text(bars * 2)
+
+
 def test_a_log_with_no_times_has_no_chart_of_time_gaps(report, evaluation, recommender):
     data = recommender.manifest.data.model_copy(update={"last_timestamp": None})
-    page = report(with_next_event(evaluation), data=data)
+    page = report(with_next_event(evaluation, period=None), data=data)
     expect(page.locator("body")).to_contain_text("The log has no times")
     expect(page.locator("h3", has_text="NDCG@10 by")).to_contain_text(["history", "popularity"])
     expect(page.locator("h3", has_text="time since")).to_have_count(0)

@@ -19,11 +19,17 @@ from segue.ranking.loading import open_runtime
 from segue.ranking.model_choice import LIVE_POPULAR, LoadedModels, ModelKey
 from segue.ranking.recommender import Recommender
 from segue.ranking.slots import Slots
-from segue_training.evaluation import metrics, results
+from segue_training.evaluation import metrics, results, variety
 from segue_training.evaluation.held_out import HeldOut, Part, ask, held_out, is_training_log
 from segue_training.evaluation.rankers import Ranker, RemoteRanker, fixed_lists, local_ranker
 from segue_training.evaluation.replay import Replay, for_replay
-from segue_training.evaluation.verdict import COMPARED, FROZEN, RULES, comparison_in_words
+from segue_training.evaluation.verdict import (
+    COMPARED,
+    FROZEN,
+    RULES,
+    answering_system,
+    comparison_in_words,
+)
 
 CHECKED_CASES = 100
 
@@ -75,8 +81,13 @@ def evaluate_version(
         systems[COMPARED], held = fixed_lists(lists), _shared_cases(held, lists)
 
     evaluation = results.evaluate(recommender, held, systems, progress, replay)
-    for own in evaluation["questions"].values():
-        own["remarks"] = _remarks(own, options.slot)
+    for question, cases in held.questions.items():
+        own = evaluation["questions"][question]
+        own["remarks"] = remarks(own, options.slot)
+        if not is_remote:
+            own["diversity"] = variety.curve(
+                recommender, cases, own["model"], options.exclude_seen, replay
+            )
     if options.http and measured:
         evaluation["service_agreement"] = _agreement(served, log, options, options.http)
         evaluation["warnings"].append(
@@ -122,20 +133,20 @@ def _shared_cases(held: HeldOut, lists: dict[int, Ints]) -> HeldOut:
     return shared
 
 
-def _remarks(own: dict[str, Any], slot: str | None) -> list[str]:
-    """What ISDSRec and live events add, what a slot costs, and how the compared system does."""
-    default = own["default"] if own["default"] in own["results"] else own["model"]
+def remarks(own: dict[str, Any], slot: str | None) -> list[str]:
+    """What ISDSRec and live events add, what a slot costs and, last, how `--compare` does."""
+    default = answering_system(own)
     wanted = {
         ("blend", "blend:counts"): ("blend", "the blend without ISDSRec"),
-        (own["model"], FROZEN + own["model"]): (f"With live events, {own['model']}", "without"),
+        (own["model"], FROZEN + own["model"]): (
+            f"{own['model']} with live events",
+            f"{own['model']} without them",
+        ),
         (f"slot:{slot}", default): (f"The slot {slot}", f"{default} without it"),
         (default, COMPARED): (default, "the compared system"),
     }
-    return [
-        comparison_in_words(*wanted[pair], comparison)
-        for comparison in own["comparisons"]
-        if (pair := (comparison["model"], comparison["against"])) in wanted
-    ]
+    found = {(each["model"], each["against"]): each for each in own["comparisons"]}
+    return [comparison_in_words(*wanted[pair], found[pair]) for pair in wanted if pair in found]
 
 
 def _agreement(served: Version, log: EventLog, options: Options, http: httpx.Client) -> float:

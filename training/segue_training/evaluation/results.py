@@ -50,11 +50,19 @@ def evaluate(
         "holdout": manifest.holdout.kind,
         "split": held.kind,
         "replayed": replay is not None,
+        "learned_period": _learned_period(manifest, held),
         **list(questions.values())[-1],
         "questions": questions,
     }
     verdicts = [own["verdict"] for own in questions.values()]
     return evaluation | {"verdict": " ".join(verdicts), "warnings": warnings(evaluation, manifest)}
+
+
+def _learned_period(manifest: Manifest, held: HeldOut) -> list[float] | None:
+    """The first and last times of the events that the judged models know, in Unix seconds."""
+    first, last = manifest.data.first_timestamp, manifest.data.counted_until
+    last = manifest.known_until if held.kind == "newer" else last
+    return None if first is None or last is None else [first, last]
 
 
 def _report(progress: Callable[[str, float], None], stage: str, total: int, done: int) -> None:
@@ -87,7 +95,9 @@ def _describe(
     is_after = held.kind == "newer" or manifest.holdout.is_by_time
     groups = slices(cases, held.counts, manifest.data.counted_until if is_after else None)
     basket = groups["gap"].get(SAME_BASKET, np.zeros(len(cases), np.bool_))
+    has_times = manifest.data.last_timestamp is not None and np.isfinite(cases.times).all()
     return judgement | {
+        "period": [cases.times.min().item(), cases.times.max().item()] if has_times else None,
         "hits": int(np.count_nonzero(gains[lead])),
         "unseen_targets": int(np.sum(groups["popularity"].get("never seen", 0))),
         "results": metrics.named(results, manifest.models),

@@ -62,12 +62,16 @@ def _popularity(cases: Cases, counts: Ints) -> dict[str, Bools]:
 
 
 def _age(ages: Floats) -> dict[str, Bools]:
-    """By the time since the log's end. The spans grow, as scores fall fastest at first."""
+    """By the time since the log's end. The spans grow, as scores fall fastest at first.
+
+    They start at the youngest case, which for test cases is after the validation period.
+    """
     unit, seconds = next(
-        (own for own in UNITS.items() if ages.max() >= 8 * own[1]), ("minutes", 60)
+        (own for own in UNITS.items() if np.ptp(ages) >= 8 * own[1]), ("minutes", 60)
     )
-    last = math.ceil(ages.max() / seconds / 8) or 1
-    edges = [0, last, 2 * last, 4 * last, 8 * last]
+    first = max(math.ceil(ages.min() / seconds) - 1, 0)
+    step = math.ceil((ages.max() / seconds - first) / 8) or 1
+    edges = [first + step * n for n in (0, 1, 2, 4, 8)]
     return {
         f"{low} to {high} {unit}": (ages > low * seconds) & (ages <= high * seconds)
         for low, high in pairwise(edges)

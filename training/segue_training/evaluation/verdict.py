@@ -95,6 +95,20 @@ def is_clear(comparison: Mapping[str, Any]) -> bool:
     return comparison["p_value"] < 0.05 and not comparison["low"] <= 0 <= comparison["high"]
 
 
+def is_too_small(question: Mapping[str, Any]) -> bool:
+    """Whether there are too few cases, or too few that the model or the best rule got right."""
+    judged = filter(None, (question["model"], question["best_rule"]))
+    hit_rate = max(question["results"][name]["hr@10"] for name in judged)
+    cases: int = question["events"]
+    return cases < FEWEST_EVENTS or round(hit_rate * cases) < FEWEST_HITS
+
+
+def answering_system(question: Mapping[str, Any]) -> str:
+    """What a request that names no model gets or, if that was not ranked, the judged model."""
+    name: str = question["default" if question["default"] in question["results"] else "model"]
+    return name
+
+
 def holdout_warnings(manifest: Manifest) -> list[str]:
     if manifest.holdout.kind != "sample" or manifest.data.last_timestamp is None:
         return []
@@ -105,25 +119,14 @@ def holdout_warnings(manifest: Manifest) -> list[str]:
 
 
 def warnings(evaluation: Mapping[str, Any], manifest: Manifest) -> list[str]:
+    """The reasons not to take the figures at their word."""
     found = []
-    if evaluation["split"] == "newer":
-        found.append(
-            "This is not the log that the holdout came from. These figures are for its events "
-            "that are newer than the training log."
-        )
     if evaluation["split"] == "validation":
         found.append("Validation events chose the settings, so these figures flatter the models.")
-    for question, own in evaluation["questions"].items():
-        title = ORDER[question]
-        if own["events"] < FEWEST_EVENTS or own["hits"] < FEWEST_HITS:
-            found.append(
-                f"{title}: the holdout is too small to tell. It has {own['events']:,} cases, "
-                f"{own['hits']} of them with a right item in the top 10."
-            )
-        found += [
-            f"{title}: {c['model']} loses to {RULES[c['against']]}."
-            for c in own["comparisons"]
-            if c["against"] == own["best_rule"] and c["model"] not in (*RULES, COMPARED)
-            if c["difference"] < 0 and is_clear(c)
-        ]
+    found += [
+        f"{ORDER[question]}: the holdout is too small to tell. It has {own['events']:,} cases, "
+        f"{own['hits']} of them with a right item in the top 10."
+        for question, own in evaluation["questions"].items()
+        if is_too_small(own)
+    ]
     return found + (holdout_warnings(manifest) if evaluation["split"] != "newer" else [])
