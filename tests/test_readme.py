@@ -108,7 +108,7 @@ def test_the_wheel_has_every_file_of_the_four_packages(tmp_path):
     packed = set(zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist())
     folders = [ROOT / name for name in ("models", "training", "service", "cli")]
     files = {str(path.relative_to(top)) for top in folders for path in top.rglob("*.*")}
-    assert "segue_service/playground/index.html" in files
+    assert "segue_service/console/index.html" in files
     assert {name for name in files if "__pycache__" not in name} <= packed
 
 

@@ -76,5 +76,5 @@ class ServerOptions(BaseModel):
     no_live: bool = Field(
         default=False, description="Count no live events, so a request always gives the same list."
     )
-    no_playground: bool = Field(default=False, description="Serve no playground at /.")
+    no_playground: bool = Field(default=False, description="Serve no console at /.")
     no_access_log: bool = Field(default=False, description="Write no log line for each request.")

@@ -14,13 +14,13 @@ from segue_service.http.access import SECURITY_SCHEMES, Access, Role, foreign_or
 from segue_service.http.endpoints import Context, Endpoint, no_such_route
 from segue_service.http.errors import error_response
 from segue_service.http.examples import add_examples
-from segue_service.http.routes import console, histories, items, pages, recommend, slots, status
+from segue_service.http.routes import console, histories, items, recommend, slots, static, status
 from segue_service.inference.service import Service
 from segue_service.settings import ServeSettings
 
 ENDPOINTS = [
     route
-    for module in (recommend, histories, items, slots, console, status, pages)
+    for module in (recommend, histories, items, slots, console, status, static)
     for route in module.router.routes
     if isinstance(route, Endpoint)
 ]

@@ -1,10 +1,12 @@
 // Building the page. Text always goes in as text, so an item's title is never read as markup.
 
+import { percent } from "./wording.js";
+
 export const byId = (id) => document.getElementById(id);
 
 /** An element with these properties, as in `className` or `onclick`, and children. */
-export function element(tag, properties = {}, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
+export function element(kind, properties = {}, ...children) {
+  const made = Object.assign(document.createElement(kind), properties);
   made.append(...children.filter(Boolean));
   return made;
 }
@@ -40,7 +42,7 @@ addEventListener("pointerdown", ({ target, button }) => {
  * and a redraw at that moment would take the button from under the pointer.
  */
 export async function afterGesture() {
-  for (let awaited; awaited !== released; ) {
+  for (let awaited; awaited !== released;) {
     await (awaited = released);
     await new Promise((resolve) => setTimeout(resolve));
   }
@@ -53,6 +55,25 @@ export const named = (action, subject, key = subject) => ({
 });
 
 export const note = (text) => element("p", { className: "quiet" }, text);
+export const warning = (text) => element("p", { className: "warning" }, text);
+export const tag = (text, tone = "") => element("span", { className: `tag ${tone}` }, text);
+export const card = (heading, ...parts) =>
+  element(
+    "section",
+    { className: "card", ariaLabel: heading },
+    element("h2", {}, heading),
+    ...parts,
+  );
+export const details = (summary, ...parts) =>
+  element("details", {}, element("summary", {}, summary), ...parts);
+
+/** A field with its label before it. */
+export const labelled = (words, field) =>
+  element("label", { className: "row" }, element("span", {}, words), field);
+
+export function setUnlessTyping(input, value) {
+  if (input !== document.activeElement) input.value = value;
+}
 
 /** Each choice is a value, or a value and its label. */
 export function options(choices, chosen) {
@@ -69,10 +90,7 @@ export function measure(share, figure = percent(share)) {
 }
 
 export function table(headings, rows) {
-  const row = (tag, cells) => element("tr", {}, ...cells.map((cell) => element(tag, {}, cell)));
+  const row = (kind, cells) => element("tr", {}, ...cells.map((cell) => element(kind, {}, cell)));
   const body = element("tbody", {}, ...rows.map((cells) => row("td", cells)));
   return element("table", {}, element("thead", {}, row("th", headings)), body);
 }
-
-export const percent = (share) => `${(100 * share).toFixed(share < 0.1 ? 1 : 0)}%`;
-export const count = (number) => number.toLocaleString("en");

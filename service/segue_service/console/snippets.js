@@ -9,6 +9,7 @@ const shellWord = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 
 function python(value) {
   if (Array.isArray(value)) return `[${value.map(python).join(", ")}]`;
+  if (value === null) return "None";
   if (typeof value === "boolean") return value ? "True" : "False";
   // Python reads JSON's strings and numbers alike.
   if (typeof value !== "object") return JSON.stringify(value);
@@ -20,7 +21,7 @@ function python(value) {
 const LANGUAGES = {
   curl: (request) =>
     [
-      `curl ${shellWord(`${address}/recommend`)}`,
+      `curl ${shellWord(`${address}/recommend${request.rows ? "/page" : ""}`)}`,
       ...(service.key ? ['-H "X-API-Key: $SEGUE_API_KEY"'] : []),
       "-H 'Content-Type: application/json'",
       `-d ${shellWord(JSON.stringify(request))}`,
@@ -32,24 +33,32 @@ const LANGUAGES = {
       ...history.map((event) => `    ${python(event)},`),
       "]",
       `with Client(${python(address)}${service.key ? ', key=os.environ["SEGUE_API_KEY"]' : ""}) as client:`,
-      "    answer = client.recommend(",
-      "        history,",
+      fields.rows ? "    rows = client.recommend_page(" : "    answer = client.recommend(",
+      "        history=history,",
       ...Object.entries(fields).map(([name, value]) => `        ${name}=${python(value)},`),
       "    )",
-      "for item in answer.items:",
+      fields.rows
+        ? "for item in (item for row in rows for item in row.items):"
+        : "for item in answer.items:",
       "    print(item.item_id, item.score)",
     ].join("\n"),
 };
 
-export function drawSnippet(request) {
+/** The requests for the list, and for the whole page. */
+export function drawSnippet(list, page) {
   const include = service.model.title_column && { include: [service.model.title_column] };
-  const language = byId("snippet-language");
-  byId("snippet").textContent = LANGUAGES[language.value]({ ...request, ...include });
+  const [language, subject] = [byId("snippet-language"), byId("snippet-subject")];
+  subject.hidden = !page.rows.length;
+  const request =
+    subject.value === "page" && page.rows.length
+      ? { ...page, rows: page.rows.map((row) => ({ ...row, ...include })) }
+      : { ...list, ...include };
+  byId("snippet").textContent = LANGUAGES[language.value](request);
   byId("copy-note").textContent = "";
-  language.onchange = () => drawSnippet(request);
+  language.onchange = subject.onchange = () => drawSnippet(list, page);
 }
 
-export async function copySnippet() {
+async function copySnippet() {
   try {
     await navigator.clipboard.writeText(byId("snippet").textContent);
     byId("copy-note").textContent = "Copied.";
@@ -59,3 +68,5 @@ export async function copySnippet() {
     byId("copy-note").textContent = "Selected. Copy it with your keyboard or menu.";
   }
 }
+
+byId("copy").onclick = copySnippet;

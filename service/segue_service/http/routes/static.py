@@ -1,11 +1,16 @@
-"""The playground and the API's docs. They hold no data, so they need no key."""
+"""The console and the API's docs. Their files hold no data, so they need no key."""
 
+import asyncio
 from functools import cache
 from importlib.resources import files
+from typing import Any
 
+import polars as pl
 from fastapi.openapi.docs import get_swagger_ui_html
 from starlette.responses import Response
 
+from segue.live.catalog import LiveCatalog
+from segue.live.edits import ID, Kind
 from segue_service.errors import Failure
 from segue_service.http.access import Role
 from segue_service.http.endpoints import Call, allow, new_router
@@ -22,20 +27,32 @@ HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-cache",
 }
+MOST_SUGGESTED = 200
+SAMPLE_ITEMS = 50_000
+"""A column's commonest values are found among about this many items."""
 
 
 @router.get("/", include_in_schema=False)
 @allow(Role.ANYONE)
-async def playground(call: Call) -> Response:
+async def console(call: Call) -> Response:
     page = _asset(call, "index.html")
     if call.service.settings.api_key:
         page = page.replace('data-access="open"', 'data-access="key"')
     return Response(page, headers=HEADERS, media_type=MEDIA_TYPES["html"])
 
 
-@router.get("/playground/{name}", include_in_schema=False)
+@router.get("/console/columns", include_in_schema=False)
+async def console_columns(call: Call) -> dict[str, Any]:
+    """What the console's forms suggest: the values of the items' columns, and of the context's."""
+    _check_is_on(call)
+    recommender = call.service.versions.live.recommender
+    columns = await asyncio.to_thread(_columns, recommender.catalog)
+    return {"columns": columns, "context": recommender.live.context_values()}
+
+
+@router.get("/console/{name}", include_in_schema=False)
 @allow(Role.ANYONE)
-async def playground_asset(call: Call) -> Response:
+async def console_asset(call: Call) -> Response:
     name = call.path_params["name"]
     text = _asset(call, name)
     return Response(text, headers=HEADERS, media_type=MEDIA_TYPES[name.rpartition(".")[2]])
@@ -68,16 +85,36 @@ def _swagger_file(name: str) -> bytes:
     return (files("fastapi_offline") / "static" / name).read_bytes()
 
 
-def _asset(call: Call, name: str) -> str:
+def _columns(catalog: LiveCatalog) -> dict[str, Any]:
+    return {
+        name: {"kind": kind.name.lower(), "values": _commonest(catalog.column(name, name), kind)}
+        for name, kind in catalog.kinds.items()
+        if name not in (ID, catalog.title_column)
+    }
+
+
+def _commonest(column: pl.Series, kind: Kind) -> list[Any]:
+    if kind in (Kind.NUMBER, Kind.DATE):
+        return []
+    sample = column.gather_every(len(column) // SAMPLE_ITEMS + 1).rename("value")
+    values = (sample.explode(empty_as_null=True) if kind is Kind.LIST else sample).drop_nulls()
+    return values.value_counts(sort=True)["value"].head(MOST_SUGGESTED).to_list()
+
+
+def _check_is_on(call: Call) -> None:
     if call.service.settings.no_playground:
-        raise Failure(404, "The playground is turned off. /docs lists the routes.")
+        raise Failure(404, "The console is turned off. /docs lists the routes.")
+
+
+def _asset(call: Call, name: str) -> str:
+    _check_is_on(call)
     if name not in _assets():
-        raise Failure(404, "The playground has no such file.")
+        raise Failure(404, "The console has no such file.")
     return _assets()[name]
 
 
 @cache
 def _assets() -> dict[str, str]:
-    folder = files("segue_service") / "playground"
+    folder = files("segue_service") / "console"
     wanted = (file for file in folder.iterdir() if file.name.endswith(tuple(MEDIA_TYPES)))
     return {file.name: file.read_text("utf-8") for file in wanted}

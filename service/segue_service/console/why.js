@@ -1,13 +1,14 @@
 // The reasons for a list, from the same reply as the list: a plain sentence, then the detail.
 
-import { count, element, measure, note, percent, table } from "./dom.js";
-import { label, title } from "./items.js";
-import { state } from "./state.js";
+import { quoted, title } from "./catalog.js";
+import { details, element, measure, note, table } from "./dom.js";
+import { label } from "./items.js";
+import { amount, count, counted, percent } from "./wording.js";
 
 const TIES = {
-  followers: "other users often turned to it after that",
-  together: "the two often share a basket",
-  blend: "other users often took both",
+  followers: "it was taken after that",
+  together: "the two have shared a basket",
+  blend: "the two were taken together",
 };
 const SOURCES = {
   isdsrec: "ISDSRec",
@@ -19,26 +20,32 @@ const SOURCES = {
   followers: "what follows",
   popular: "popular lately",
   best_sellers: "best-sellers",
+  context: "popular in this context",
+  trending: "trending",
+  live_followers: "what follows just now",
 };
-const WHY_DROPPED =
-  "it is in the cart, unavailable, past the list’s end, or left out as seen or by a rule";
 
-const quoted = (id) => `“${title(id)}”`;
 const entryOf = (id, entries) => entries?.find((entry) => entry.item_id === id);
 const isPinned = (id, { rules }) => entryOf(id, rules)?.rule === "pin";
+const wasLifted = ({ from, to }) => to !== null && (from ?? Infinity) > to;
+const place = (position) => (position ? `place ${position}` : "outside the list");
 
 /** The history's or cart's item that speaks most for this one. For a repeat, that is itself. */
-function causeOf(id, { model, explanation }) {
-  if (model === "blend" && state.history.some((event) => event.id === id)) return id;
-  return entryOf(id, explanation.items)?.because?.item_id;
+function causeOf(id, { model, explanation, request }) {
+  if (model === "blend" && request.history.some((event) => event.item_id === id))
+    return { item_id: id };
+  return entryOf(id, explanation.items)?.because;
 }
 
 /** A few words for an item's row. */
 export function remarkOn(id, answer) {
   if (isPinned(id, answer.explanation)) return "pinned";
-  const [cause, factor] = [causeOf(id, answer), entryOf(id, answer.explanation.rules)?.factor];
+  const [cause, factor] = [
+    causeOf(id, answer)?.item_id,
+    entryOf(id, answer.explanation.rules)?.factor,
+  ];
   const reason = cause && (cause === id ? "had before" : `because of ${title(cause)}`);
-  return [factor && `boosted ${factor}×`, reason].filter(Boolean).join(" · ");
+  return [factor && `boosted ${amount(factor)}×`, reason].filter(Boolean).join(" · ");
 }
 
 export function why(answer) {
@@ -46,7 +53,6 @@ export function why(answer) {
   const first = items.find(({ item_id }) => !isPinned(item_id, explanation))?.item_id;
   const sentence = first === undefined ? "Every item here is pinned." : inASentence(first, answer);
   return [
-    element("h2", {}, "Why this list"),
     element("p", { className: "sentence" }, sentence),
     ...drawMoves(explanation),
     ...drawAttention(explanation),
@@ -56,15 +62,26 @@ export function why(answer) {
 }
 
 function inASentence(first, answer) {
-  const { model, source, explanation } = answer;
+  const { model, source, explanation, request, unknown_items } = answer;
+  const offered = `${quoted(first)} is offered`;
+  const move = entryOf(first, explanation.rules);
+  if (move?.rule === "boost" && wasLifted(move)) {
+    return `${offered} here because of a boost of ${amount(move.factor)}×, which lifted it from ${place(move.from)}.`;
+  }
+  if (model === "trending")
+    return "These items are taken most just now. The history plays no part in their order.";
   if (source === "popular") {
-    return state.model === "popular"
+    const isKnown = (id) => !unknown_items.includes(id);
+    return [...request.history.map(({ item_id }) => item_id), ...(request.cart ?? [])].some(isKnown)
       ? "These items have been popular lately. The history plays no part in their order."
       : "With no history or cart to go on, these are the items that have been popular lately.";
   }
-  const [cause, offered] = [causeOf(first, answer), `${quoted(first)} is offered`];
-  if (cause === first) return `${offered} because this user has had it before.`;
-  if (cause) return `${offered} because of ${quoted(cause)}: ${TIES[model]}.`;
+  const cause = causeOf(first, answer);
+  if (cause?.item_id === first) return `${offered} because this user has had it before.`;
+  if (cause) {
+    const times = cause.times > 1 ? `${count(cause.times)} times` : "once";
+    return `${offered} because of ${quoted(cause.item_id)}: ${TIES[model]} at least ${times}.`;
+  }
   const attention = new Map();
   for (const { item_id, attention: share } of explanation.history ?? []) {
     attention.set(item_id, (attention.get(item_id) ?? 0) + share);
@@ -80,14 +97,16 @@ function drawMoves({ rules = [] }) {
   const inWords = ({ item_id, rule, factor, from, to }) => {
     if (rule === "pin") return `${quoted(item_id)} is pinned at ${to}.`;
     if (rule === "max_per") return `${quoted(item_id)} was left out by a limit.`;
-    const place = (position) => (position ? `place ${position}` : "outside the list");
     const effect = from === to ? "kept its place" : `went from ${place(from)} to ${place(to)}`;
-    return `${quoted(item_id)} was boosted ${factor}×, and ${effect}.`;
+    if (rule === "boost")
+      return `${quoted(item_id)} was boosted ${amount(factor)}×, and ${effect}.`;
+    return `${quoted(item_id)} ${effect}, by the candidates’ order.`;
   };
-  const dropped = state.pins
-    .filter(({ id }) => !isPinned(id, { rules }))
-    .map(({ id }) => `The pin of ${quoted(id)} was dropped: ${WHY_DROPPED}.`);
-  const moves = [...dropped, ...rules.map(inWords)].map((words) => element("li", {}, words));
+  const lifted = rules.filter((move) => move.rule === "diversity" && wasLifted(move)).length;
+  const sentences = rules.filter(({ rule }) => rule !== "diversity").map(inWords);
+  if (lifted)
+    sentences.push(`Diversity lifted ${counted(lifted, "item")} past others that were more alike.`);
+  const moves = sentences.map((words) => element("li", {}, words));
   if (!moves.length) return [];
   return [element("h3", {}, "What the rules did"), element("ul", { className: "moves" }, ...moves)];
 }
@@ -107,19 +126,20 @@ function drawAttention({ history, long_term_gate: gate }) {
     note("Attention is an event’s share of what the network took from the history."),
     fades && note("Signal kept is how much of an event is left after blurring it for its age."),
     weights,
-    gate > 0 && gate < 1 &&
+    gate > 0 &&
+      gate < 1 &&
       note(`The whole history counts for ${percent(gate)}, and the last event for the rest.`),
   ];
 }
-
-const details = (summary, ...parts) =>
-  element("details", {}, element("summary", {}, summary), ...parts);
 
 function drawSources({ items, explanation }) {
   const rows = items
     .map(({ item_id }) => entryOf(item_id, explanation.items))
     .filter((entry) => entry?.sources?.length)
-    .map(({ item_id, sources }) => [label(item_id), sources.map((s) => SOURCES[s] ?? s).join(", ")]);
+    .map(({ item_id, sources }) => [
+      label(item_id),
+      sources.map((s) => SOURCES[s] ?? s).join(", "),
+    ]);
   return rows.length && details("Where each item came from", table(["Item", "Proposed by"], rows));
 }
 

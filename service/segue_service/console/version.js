@@ -1,11 +1,11 @@
-// The live version, and how it did on validation events.
+// How the live version did on validation events.
 
 import { service } from "./api.js";
-import { byId, count, element, measure, note, percent, redraw, table } from "./dom.js";
+import { card, measure, note, table } from "./dom.js";
+import { count, moment, percent } from "./wording.js";
 
-export function drawVersion() {
-  const { version, created, device, data, models, validation } = service.model;
-  byId("live").textContent = `Version ${version} · ${count(data.items)} items · ${device}`;
+export function versionCard() {
+  const { created, data, models, validation } = service.model;
 
   // A model with modes is listed under each of them, and again under its own name.
   const isAlias = (name) => `${name}:${models[name]?.default_mode}` in validation;
@@ -19,11 +19,11 @@ export function drawVersion() {
       percent(validation[name]["hr@10"]),
       measure(ndcg(name) / best, ndcg(name).toFixed(3)),
     ]);
-  const date = new Date(created).toLocaleString("en", { dateStyle: "medium", timeStyle: "short" });
-  redraw(
-    byId("version"),
-    element("h2", {}, "How the models did on validation events"),
-    note(`Made ${date}, from ${count(data.events)} events by ${count(data.users)} users.`),
+  return card(
+    "How the models did on validation events",
+    note(
+      `Made ${moment(created)}, from ${count(data.events)} events by ${count(data.users)} users.`,
+    ),
     rows.length
       ? table(["Model", "Right item in the top 10", "NDCG@10 (higher is better)"], rows)
       : note("This version has no figures."),
