@@ -24,7 +24,8 @@ from servers import running_redis
 
 def calls_of(events, size):
     """The log's events as if they happened now, and then again by other users."""
-    for turn in itertools.count():
+    while True:
+        turn = uuid.uuid4().hex[:8]
         for rows in events.select("user_id", "item_id").iter_slices(size):
             own = [{"user_id": f"{turn}-{user}", "item_id": item} for user, item in rows.rows()]
             yield {"events": own}
@@ -41,10 +42,10 @@ def delay_seconds(writer, reader):
     return time.perf_counter() - acknowledged
 
 
-def measure(label, store, options, untouched, calls):
+def measure(label, store, options, untouched, calls, per_call):
     rng, delays, rounds = np.random.default_rng(0), [], []
     with segue_server(options.bundle, *store) as writer:
-        stream = Stream(writer.url, "POST", "/events", calls, options.rate / options.per_call)
+        stream = Stream(writer.url, "POST", "/events", calls, options.rate / per_call)
         target = Target(writer.url, untouched.bodies)
         for _ in range(options.rounds):
             busy = median_ms_during(stream, target)
@@ -56,21 +57,22 @@ def measure(label, store, options, untouched, calls):
     busy, between, never = np.transpose(rounds)
     figures = *np.percentile(delays, [50, 100]), np.median(busy)
     figures += ratio(busy, between), ratio(busy, never)
-    rate = stream.calls_per_second * options.per_call
-    print_row(label, f"{rate:,.0f}", *(f"{figure:.2f}" for figure in figures))
+    rate = stream.calls_per_second * per_call
+    print_row(
+        f"{label}, {per_call} a call", f"{rate:,.0f}", *(f"{figure:.2f}" for figure in figures)
+    )
 
 
 def main():
     parser = bundle_parser(__doc__)
     parser.add_argument("--rate", type=int, default=2_000, help="events a second")
-    parser.add_argument("--per-call", type=int, default=20, help="events in each call")
-    parser.add_argument("--rounds", type=int, default=4, help="of a second for each side")
+    parser.add_argument("--per-call", type=int, nargs="+", default=[100, 20], help="events")
+    parser.add_argument("--rounds", type=int, default=3, help="of a second for each side")
     options = parser.parse_args()
     bodies = [{"history": own} for own in read_histories(options.bundle, options.log).values()]
     events = events_of(read_as_trained(options.bundle, options.log))
     if "timestamp" in events.columns:
         events = events.sort("timestamp")
-    calls = calls_of(events, options.per_call)
     with (
         tempfile.TemporaryDirectory() as folder,
         running_redis() as redis,
@@ -80,5 +82,6 @@ def main():
         delays = "median delay, s", "longest"
         print_header("store", "events/s", *delays, "median, ms", "÷ between", "÷ never any")
         stores = {"SQLite": ("--state-dir", folder), "Redis": ("--redis-url", redis.url)}
-        for label, store in stores.items():
-            measure(label, store, options, Target(untouched.url, bodies), calls)
+        for (label, store), size in itertools.product(stores.items(), options.per_call):
+            calls = calls_of(events, size)
+            measure(label, store, options, Target(untouched.url, bodies), calls, size)

@@ -9,7 +9,8 @@ from segue.live.records import Records, Taken, feed_lines
 
 
 class Feed:
-    def __init__(self, live):
+    def __init__(self, live, now=None):
+        self._now = now
         self.live, self._histories, self._users = live, defaultdict(list), count()
 
     def records(self, events):
@@ -17,7 +18,9 @@ class Feed:
         lines = []
         for user, item, at, *context in events:
             history = self._histories[user]
-            lines += feed_lines(history, [Taken(at, item, None, *context)], time.time())
+            lines += feed_lines(
+                history, [Taken(at, item, None, *context)], self._now or time.time()
+            )
             insort(history, (at, item), key=lambda event: event[0])
         return Records.parse(b"\n".join(lines), self.live.columns)
 

@@ -19,7 +19,7 @@ def live(bundle):
 
 @pytest.fixture
 def feed(live):
-    return Feed(live.live)
+    return Feed(live.live, now=np.inf)
 
 
 @pytest.fixture
@@ -105,7 +105,8 @@ def test_every_model_answers_a_history_and_rules_that_name_new_items(live, feed,
         ):
             found = ids(live.recommend(model=model, mode=mode, exclude_seen=True, **asked, **rules))
             assert len(set(found) - {"launch", "other"}) == 10
-    assert live.similar("launch").source == "popular"
+    assert ids(live.similar("launch", 1)) == ["other"]
+    assert live.similar("other").source == "popular"
     assert len(live.similar("tent-plus", exclude=["launch"]).items) == 10
 
 

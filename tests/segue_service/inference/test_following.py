@@ -340,6 +340,7 @@ def test_context_steers_requests_batches_slots_and_score_even_after_a_flood(own_
         results = app.http.post("/recommend/batch", json={"requests": requests}).json()["results"]
         assert [own["items"][0]["item_id"] for own in results] == ["rush-FR", "rush-FR", "rush-DE"]
         assert listed(app.http, **requests[0]) == ["rush-FR"]
+        assert listed(app.http, **requests[0], candidates=["typo"]) == []
         assert len(service_of(app).versions.live.recommender.live._values.index) <= VALUES
         app.http.put("/items", json={"items": [{"item_id": "rush-FR", "colour": "blue"}]})
 
