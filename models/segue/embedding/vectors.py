@@ -13,7 +13,7 @@ from segue.bundle.opening import Version
 
 WEIGHTS = "isdsrec/weights.safetensors"
 TEXT, IDS, LOG_WEIGHTS = (f"isdsrec/imputer_{name}" for name in ("text", "ids", "log_weights"))
-NEIGHBOURS = 20
+NEIGHBOURS = 10
 TEMPERATURE = 0.1
 """A neighbour that is this much nearer, by the cosine of its text, counts e times as much."""
 CHUNK = 256
