@@ -1,7 +1,7 @@
 """The experiments' results so far, from the journal, for a service that is running.
 
 Reading a whole journal takes seconds of CPU and much memory. So a worker starts this module as a
-process of the lowest priority, and leaves what it prints in the store, for all workers to answer.
+process of low priority, and leaves what it prints in the store, for all workers to answer.
 """
 
 import asyncio
@@ -26,6 +26,8 @@ RESULTS = "results"
 FRESH_SECONDS = 5
 REST_FACTOR = 4
 """Results stand this many times as long as they took, so a console costs a fifth of a core."""
+NICENESS = 10
+"""It gets a tenth of a core that a worker is also using, so it ends even on a busy machine."""
 MOST_SECONDS = 900
 CLAIM_SECONDS = 15
 """The worker that is computing renews its claim, so that another takes over if it dies."""
@@ -93,7 +95,7 @@ class ResultsSoFar:
         output = asyncio.create_task(process.communicate())
         try:
             with suppress(ProcessLookupError):
-                os.setpriority(os.PRIO_PROCESS, process.pid, 19)
+                os.setpriority(os.PRIO_PROCESS, process.pid, NICENESS)
             while not (await asyncio.wait([output], timeout=CLAIM_SECONDS / 3))[0]:
                 await self._note(_claim())
         finally:
