@@ -151,6 +151,9 @@ class Planner:
                 mistakes.append(unplaced(pin, "is unavailable"))
             elif not allowed.has(item):
                 mistakes.append(unplaced(pin, "is ruled out by filter, exclude or candidates"))
+            elif pins and next(reversed(pins.values())).position == pin.position:
+                # A slot's pins come first. Refusing would let an edit to it break its callers.
+                mistakes.append(unplaced(pin, "gives way to the slot's pin there"))
             elif pins.setdefault(item, pin) is not pin:
                 mistakes.append(unplaced(pin, "is pinned higher up too"))
         return pins

@@ -249,6 +249,10 @@ def _slot(name: str, table: _SlotTable, arm: str | None) -> Slot:
     own = table.experiment.arms[arm] if table.experiment and arm else Arm(share=1)
     given = _given(own)
     defaults = _merged(_given(table), given)
+    try:
+        one_pin_a_position(defaults.get("pin", []))
+    except ValueError as error:
+        raise RequestError(f"pin: with the slot's, {error}.") from None
     filters = tuple(layer.filter for layer in (table, own) if layer.filter)
     fixed = {name: given[name] for name in given.keys() - {*ADDITIVE, "cursor"}}
     if fixed.keys() & {"model", "mode"}:
@@ -278,8 +282,4 @@ def _merged(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, 
     for name, most in (("boost", MAX_BOOSTS), ("pin", MAX_PINS)):
         if len(merged.get(name, ())) > most:
             raise RequestError(f"{name}: with the slot's, there are more than {most}.")
-    try:
-        one_pin_a_position(merged.get("pin", []))
-    except ValueError as error:
-        raise RequestError(f"pin: with the slot's, {error}.") from None
     return merged

@@ -62,10 +62,17 @@ def test_a_slot_fills_in_what_a_request_leaves_out(with_slots):
     assert (len(answer.items), answer.model, answer.mode) == (4, "isdsrec", "clean")
     similar = with_slots.similar("tent-plus", slot="home")
     assert (len(similar.items), similar.items[1].item_id) == (4, "cups-basic")
-    with pytest.raises(RequestError, match=r"^pin: .* two pins are on position 2"):
-        with_slots.recommend(slot="home", pin=[{"item_id": "x", "position": 2}])
     with pytest.raises(RequestError, match="There are: home, mail"):
         with_slots.recommend(slot="hmoe")
+
+
+def test_a_slots_pin_keeps_its_position_and_the_requests_is_named(with_slots):
+    pin = [{"item_id": "pump-pro", "position": 2}]
+    answer = with_slots.recommend(["tent-plus"], slot="home", pin=pin, explain=True)
+    assert answer.items == with_slots.recommend(["tent-plus"], slot="home").items
+    assert [own["message"] for own in answer.explanation["mistakes"]] == [
+        '"pump-pro" at position 2 gives way to the slot\'s pin there.'
+    ]
 
 
 def test_users_fall_into_arms_by_their_shares_and_always_the_same_way(with_slots):
