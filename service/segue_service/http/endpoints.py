@@ -87,6 +87,7 @@ class Call(Request):
             await send({"type": "http.response.start", "status": status, "headers": headers})
             await send({"type": "http.response.body", "body": body})
         finally:
+            service.metrics.flush()
             if not (service.settings.no_access_log or (is_probe and status == 200)):
                 logging.write(
                     "info",

@@ -104,9 +104,13 @@ class Batcher:
         """The result of each piece of work. Raises `Failure` if the call is refused."""
         loop = asyncio.get_running_loop()
         if self._is_quiet and len(works) == 1 and not works[0].lane.in_thread:
-            # A lone request skips the queue. Any that come in the next pass form a batch.
+            # A lone request skips the queue. Any others of this pass of the loop form a batch, and
+            # after a slow one so do those of the next, since new callers come one in each pass.
             self._is_quiet = False
-            loop.call_soon(loop.call_soon, self._check_quiet)
+            if works[0].seconds < PASS_SECONDS:
+                loop.call_soon(self._check_quiet)
+            else:
+                loop.call_soon(loop.call_soon, self._check_quiet)
             self._metrics.stages["queue"].observe(0)
             return works[0].lane.run([works[0].item])
         self._arrivals += 1

@@ -1,7 +1,9 @@
 """What Prometheus scrapes. With several workers, any one of them reports for all."""
 
 import itertools
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Literal, get_args
@@ -37,6 +39,19 @@ Combine = Literal["livesum", "livemax", "livemin"]
 """How the living workers' values of a gauge become the service's."""
 
 
+class Deferred:
+    """A histogram whose values wait for `Metrics.flush`, which follows each reply.
+
+    A request has seven, which would delay a fast model's reply by a twentieth.
+    """
+
+    def __init__(self, histogram: Histogram, waiting: deque[tuple[Histogram, float]]) -> None:
+        self._histogram, self._waiting = histogram, waiting
+
+    def observe(self, value: float) -> None:
+        self._waiting.append((self._histogram, value))
+
+
 class Metrics(Collector):
     """One app's metrics. A metric with labels is a cached function of them, which is quicker."""
 
@@ -51,13 +66,13 @@ class Metrics(Collector):
         self.requests = cache(
             self._counter("segue_requests_total", "Calls answered.", "route", "status").labels
         )
-        self.request_seconds = cache(
-            self._histogram(
-                "segue_request_seconds",
-                "Time to answer one request for items. Batch calls are left out.",
-                *("model", "mode", "slot"),
-            ).labels
+        waiting = self._waiting = deque[tuple[Histogram, float]]()
+        seconds = self._histogram(
+            "segue_request_seconds",
+            "Time to answer one request for items. Batch calls are left out.",
+            *("model", "mode", "slot"),
         )
+        self.request_seconds = cache(lambda *labels: Deferred(seconds.labels(*labels), waiting))
         self.fallbacks = cache(
             self._counter(
                 "segue_fallbacks_total", "Answers given with less than was asked.", "reason", "slot"
@@ -80,7 +95,7 @@ class Metrics(Collector):
             self._counter("segue_impressions_total", "Lists answered.", "slot", "arm").labels
         )
         stages = self._histogram("segue_stage_seconds", "Time in each stage.", "stage")
-        self.stages = {stage: stages.labels(stage) for stage in STAGES}
+        self.stages = {stage: Deferred(stages.labels(stage), waiting) for stage in STAGES}
         self.reloads = self._results("segue_reloads_total", "Attempts to switch version.")
         self.slot_reloads = self._results("segue_slot_reloads_total", "Attempts to reload slots.")
         self.events = self._counter("segue_events_total", "Events stored.")
@@ -100,9 +115,10 @@ class Metrics(Collector):
         self.answered_new_items = self._counter(
             "segue_answered_new_items_total", "Items in answers that are new to the bundle."
         )
-        self.batch_size = self._histogram(
+        batch_size = self._histogram(
             "segue_batch_size", "Requests in each run of a model.", buckets=[2**n for n in range(9)]
         )
+        self.batch_size = Deferred(batch_size, waiting)
         self.queue_depth = self._gauge("segue_queue_depth", "Requests waiting to run.", "livesum")
         self.store_up = self._gauge(
             "segue_store_up", "1 while the history store answers.", "livemin"
@@ -157,7 +173,14 @@ class Metrics(Collector):
             before.set(0)
         self._model_created.set(created)
 
+    def flush(self) -> None:
+        with suppress(IndexError):  # Another thread may take the last one first.
+            while self._waiting:
+                histogram, value = self._waiting.popleft()
+                histogram.observe(value)
+
     def exposition(self) -> bytes:
+        self.flush()
         return generate_latest(self)
 
     def collect(self) -> Iterator[Metric]:

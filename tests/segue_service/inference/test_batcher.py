@@ -57,7 +57,6 @@ async def test_a_lone_request_runs_without_a_pass_of_the_loop(rig):
         lone = rig.ask(FAST)
         await asyncio.sleep(0)
         assert lone.result() == [-FAST]
-        await asyncio.sleep(0.001)
 
 
 async def test_slow_requests_that_come_one_in_each_pass_of_the_loop_still_form_batches(rig):

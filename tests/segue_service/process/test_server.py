@@ -188,7 +188,8 @@ def test_each_request_counts_once_whichever_worker_answers(pair, items):
             for _ in range(5):
                 reply = pair.http.post("/recommend", json={"history": items[:1]}).json()
                 assert reply["model"] == "popular"
-    assert [pair.metric(name, **labels) for name, labels in series] == [n + 10 for n in before]
+    after = [n + 10 for n in before]  # A worker fills its histograms just after its reply.
+    eventually(lambda: [pair.metric(name, **labels) for name, labels in series] == after)
 
 
 def test_events_and_availability_reach_the_other_worker(pair, items, user):
