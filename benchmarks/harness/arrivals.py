@@ -8,6 +8,7 @@ import itertools
 import resource
 import select
 import socket
+import struct
 import time
 from dataclasses import dataclass
 from urllib.parse import urlsplit
@@ -15,6 +16,8 @@ from urllib.parse import urlsplit
 from benchmarks.harness.load import Run, Sample
 
 MOST_CONNECTIONS = min(16_000, resource.getrlimit(resource.RLIMIT_NOFILE)[1] - 100)
+RESET_ON_CLOSE = socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0)
+"""Or the kernel would go on sending a flood's last requests during the next measurement."""
 SPIN_SECONDS = 0.002
 """A sleep ends up to a millisecond late, which is longer than many replies take."""
 
@@ -75,6 +78,7 @@ class Arrivals(contextlib.AbstractContextManager):
         else:
             connection = _Connection(socket.socket(), due, request)
             connection.socket.setblocking(False)
+            connection.socket.setsockopt(*RESET_ON_CLOSE)
             connection.socket.connect_ex(self._address)
             self._open[connection.socket.fileno()] = connection
             self._poller.register(connection.socket, select.EPOLLOUT)
