@@ -9,6 +9,7 @@ arrives if its lane is already too long for that, and otherwise when the deadlin
 """
 
 import asyncio
+import math
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -36,7 +37,7 @@ THREAD_SECONDS = 0.01
 """What `in_thread` expects a function to take."""
 FULL_AT = 0.5
 """The share of the deadline that new work may be expected to wait. The rest allows for error."""
-REFUSAL_SHARE = 0.12
+REFUSAL_SHARE = 0.08
 """The most of a worker's time that refusals may take. More are held back, which slows callers."""
 MOST_HTTP_SECONDS = 0.001
 """A longer time for one call was a pause of the process, or other work."""
@@ -94,7 +95,7 @@ class Batcher:
         self._thread = ThreadPoolExecutor(1, "batcher")
         self._is_quiet = True
         """Whether requests have been coming one at a time."""
-        self._next_refusal_at = self._turn_ended_at = 0.0
+        self._next_refusal_at, self._turn_ended_at = -math.inf, 0.0
         self._arrivals = 0
         """The calls that have come since the last turn."""
         self._http_seconds = 0.0
@@ -162,12 +163,9 @@ class Batcher:
     async def _drain(self, key: LaneKey, lane: _Lane) -> None:
         taken = 0
         while lane.entries:
-            started, (_, _, first) = perf_counter(), lane.entries[0]
-            full_batch = key.full_batch * first.seconds
-            turn = min(max(SHORTEST_TURN_SECONDS, full_batch), LONGEST_TURN_SECONDS)
-            is_flood = self._next_refusal_at > started + FLOOD_SECONDS
-            passes = min(turn, lane.seconds) / (FLOOD_PASS_SECONDS if is_flood else PASS_SECONDS)
-            for _ in range(1 + int(passes)):
+            started = perf_counter()
+            turn, passes = self._plan_turn(key, lane, started)
+            for _ in range(passes):
                 await asyncio.sleep(0)
             # A turn grows with the work before it, or other routes could leave the models no time.
             turn = min(max(turn, self._since_last_turn() / 2), LONGEST_TURN_SECONDS)
@@ -179,6 +177,16 @@ class Batcher:
                     lane.slowdown += SMOOTHING * ((perf_counter() - started) / done - lane.slowdown)
         del self._lanes[key]
         self._is_quiet = taken <= 1 and not self._lanes
+
+    def _plan_turn(self, key: LaneKey, lane: _Lane, now: float) -> tuple[float, int]:
+        """The seconds of work for a lane's next turn, and the passes of the loop before it."""
+        _, _, first = lane.entries[0]
+        turn = min(max(SHORTEST_TURN_SECONDS, key.full_batch * first.seconds), LONGEST_TURN_SECONDS)
+        held_back = self._next_refusal_at - now
+        if held_back > -self._deadline:  # Under overload the queue sets the tail, so batches grow.
+            turn = LONGEST_TURN_SECONDS
+        each = FLOOD_PASS_SECONDS if held_back > FLOOD_SECONDS else PASS_SECONDS
+        return turn, 1 + int(min(turn, lane.seconds) / each)
 
     def _since_last_turn(self) -> float:
         """The seconds since any lane's, which also tell what a call costs outside its turn."""

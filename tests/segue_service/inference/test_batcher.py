@@ -100,6 +100,14 @@ async def test_a_lane_holds_half_a_deadline_of_work_whatever_the_count(rig):
     assert await statuses([rig.ask(SLOW) for _ in range(100)]) == [200] * 65 + [429] * 35
 
 
+async def test_batches_grow_under_overload_and_are_small_again_after_it(rig):
+    assert 429 in await statuses([rig.ask(FAST) for _ in range(4_200)])
+    assert len(rig.runs[1]) == 205
+    rig.now, rig.runs = rig.now + 2, []
+    await rig.ask(FAST, 34)
+    assert [len(run) for run in rig.runs] == [17, 17]
+
+
 async def test_a_lane_that_moves_slowly_holds_less(rig):
     rig.slowdown, callers = 4, []
     for _ in range(60):
