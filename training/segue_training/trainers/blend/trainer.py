@@ -30,6 +30,7 @@ from segue_training.evaluation.metrics import ndcg_of
 from segue_training.loop.run import Run
 from segue_training.trainers.blend.as_it_stood import hidden_items, recounted, scorers_without_ids
 from segue_training.trainers.blend.examples import K, LabelledLists, gather
+from segue_training.trainers.blend.exploration import with_lift
 from segue_training.trainers.blend.live import fit_live
 from segue_training.trainers.blend.reranker import FEWEST_LISTS, fit_reranker, prior, widened
 from segue_training.trainers.counts.tables import COUNTS
@@ -221,7 +222,11 @@ def _fitted(recipe: Recipe, examples: Examples, start: Recipe | None, seed: int)
     for question, parts in examples.items():
         if _total(parts) >= FEWEST_LISTS:
             first = weights.get(question) or prior(recipe.features)
-            weights[question] = fit_reranker(LabelledLists.join(parts), first, seed)
+            lists = LabelledLists.join(parts)
+            weights[question] = fit_reranker(lists, first, seed)
+            if "isdsrec" in recipe.features:
+                is_new = recipe.features.index("is_new")
+                weights[question] = with_lift(weights[question], lists, is_new)
     return recipe.model_copy(update={"weights": weights})
 
 
