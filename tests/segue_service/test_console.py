@@ -780,8 +780,8 @@ def test_a_phone_in_the_dark_overrides_the_file_s_slot_and_is_told_of_a_mistake(
 def test_a_trend_a_new_item_and_an_experiment_show_and_users_text_stays_text(
     page, mount, bundle, recommender, tmp_path
 ):
-    frame = recommender.catalog.frame
-    publish(bundle, tmp_path, frame, context_columns=["country"])
+    reading = recommender.manifest.reading | {"context_columns": ["country"]}
+    publish(bundle, tmp_path, recommender.catalog.frame, reading=reading)
     url = mount("/watched", tmp_path, api_key=[KEY], admin_key=[ADMIN_KEY], journal=True)
     admin, name, country = as_admin(url), "a/b:c onerror", "<img src=x>"
     admin("PUT", "items", {"items": [{"item_id": ODD_ID, "title": MARKUP, "brand": MARKUP}]})

@@ -15,7 +15,7 @@ function interval({ mean, low, high }, most) {
   Object.assign(range.style, { left: place(low ?? mean), width: place(high - low) });
   dot.style.left = place(mean);
   const bounds =
-    high !== null && element("span", { className: "quiet" }, ` ${amount(low)} to ${amount(high)}`);
+    high !== null && element("span", { className: "quiet" }, ` (${amount(low)} to ${amount(high)})`);
   return element(
     "div",
     {},

@@ -146,5 +146,5 @@ def _ticks(largest: float, least: float = 0) -> list[float]:
     span = largest - least or 1
     unit = 10 ** math.floor(math.log10(span / 4))
     step = next(unit * n for n in (1, 2, 2.5, 5, 10) if 4 * unit * n >= span)
-    ends = math.floor(least / step), math.ceil((least + span) / step)
+    ends = math.floor(round(least / step, 9)), math.ceil(round((least + span) / step, 9))
     return [step * n for n in range(ends[0], ends[1] + 1)]
