@@ -6,6 +6,7 @@ Any console error fails a test.
 import json
 import os
 import re
+import shlex
 import shutil
 import socket
 import subprocess
@@ -226,7 +227,7 @@ def history(page):
 
 
 def request_shown(page):
-    return json.loads(page.locator("#snippet").text_content().split("-d '")[1][:-1])
+    return json.loads(shlex.split(page.locator("#snippet").text_content())[-1])
 
 
 def ages(page):

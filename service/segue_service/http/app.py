@@ -81,7 +81,8 @@ class _App(FastAPI):
     def openapi(self) -> dict[str, Any]:
         spec = super().openapi()
         spec["components"].setdefault("securitySchemes", {}).update(SECURITY_SCHEMES)
-        for endpoint in (each for each in ENDPOINTS if each.role is not Role.ANYONE):
+        documented = (each for each in ENDPOINTS if each.include_in_schema)
+        for endpoint in (each for each in documented if each.role is not Role.ANYONE):
             for operation in spec["paths"][endpoint.path].values():
                 # The empty choice is for a service that was started with no key.
                 operation["security"] = [*({name: []} for name in SECURITY_SCHEMES), {}]
