@@ -14,8 +14,11 @@ from segue.kernels.selection import best_of_lists, leaders
 
 Codes = Annotated[NDArray[Any], array(types.int8, 2)]
 
-DEVIATIONS = 5.0
-"""An item is rescored if its rough score is within this many standard errors of the k-th best."""
+DEVIATIONS, LONG_DEVIATIONS = 5.0, 3.0
+"""An item is rescored if its rough score is within this many standard errors of the k-th best.
+
+The second is for a narrow pass that seeks over `MOST_NARROWED` items, whose last matters little.
+"""
 MOST_NARROWED, ITEMS_EACH = 20, 400
 """A list is short if it has at most so many items, or one for each so many of the table's.
 
@@ -69,7 +72,8 @@ def best_by_codes(
         for item in range(size if len(boosts) else 0):
             rough[0, item] += boosts[item]
 
-        margin, own = DEVIATIONS * math.sqrt(variance), excluded[starts[query] : starts[query + 1]]
+        deviations = LONG_DEVIATIONS if width < dim and count > MOST_NARROWED else DEVIATIONS
+        margin, own = deviations * math.sqrt(variance), excluded[starts[query] : starts[query + 1]]
         ends = np.zeros(2, np.int64)
         ends[1] = leaders(rough[0, :size], count, margin, own, masks, rows[query], items)
         for at in range(ends[1]):

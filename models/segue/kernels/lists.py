@@ -5,7 +5,16 @@ from typing import Annotated
 import numpy as np
 from numba import types
 
-from segue.kernels.compiling import Float32s, Int32s, Int64s, Matrix, Scratch, array, compiled
+from segue.kernels.compiling import (
+    Flags,
+    Float32s,
+    Int32s,
+    Int64s,
+    Matrix,
+    Scratch,
+    array,
+    compiled,
+)
 from segue.kernels.lanes import read_ahead
 
 Halves = Annotated[Int64s, array(types.int16, 2)]
@@ -92,6 +101,20 @@ def renumbered(
             found[end + at] = shared[at]
         starts[query + 1] = end = end + len(shared)
     return starts, found[:end]
+
+
+@compiled
+def overlaid(
+    table: Matrix, rows: Int64s, others: Matrix, numbers: Int32s, is_other: Flags, items: Int64s
+) -> Matrix:
+    """These `rows` of the table, but `others[numbers[item] - 1]` for each item that `is_other`."""
+    found = np.empty((len(items), table.shape[1]), np.float32)
+    for at, item in enumerate(items):
+        read_ahead(table, rows, at)
+        source = others[numbers[item] - 1] if is_other[item] else table[rows[at]]
+        for axis in range(len(source)):
+            found[at, axis] = source[axis]
+    return found
 
 
 @compiled

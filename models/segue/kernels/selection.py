@@ -139,8 +139,13 @@ def leaders(
     for at in range(min(count, width)):
         floor = min(floor, _key_score(found[at]))
     floor = max(np.float32(floor - margin), LOWEST)
+    near = 0
     for column in range(width):
-        for item in range(column, size if bests[column] >= floor else 0, width):
+        near += bests[column] >= floor
+    # Where most columns come near, it is quicker to read the scores in order, as one column.
+    step = 1 if 2 * near > width else width
+    for column in range(step):
+        for item in range(column, size if step == 1 or bests[column] >= floor else 0, step):
             found[end] = item
             end += scores[item] >= floor
     return end

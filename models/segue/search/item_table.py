@@ -3,10 +3,10 @@
 import numpy as np
 
 from segue.arrays import Bools, Floats, Ints
-from segue.kernels.lists import renumbered
+from segue.kernels.lists import overlaid, renumbered
 from segue.search.byte_index import Basis, ByteIndex
 from segue.search.exact_index import Index
-from segue.search.lists import NO_SCORES, Lists, rows_in_32_bits
+from segue.search.lists import NO_SCORES, Lists, readable_rows, rows_in_32_bits
 from segue.search.query import NO_ITEMS
 from segue.search.selection import Restrictions, best_of_lists
 
@@ -84,13 +84,15 @@ class ItemTable:
         added, size = self._added, len(self.own)
         if added is None and items.max(initial=0) < size:
             return rows_in_32_bits(self.own, items)
-        found = rows_in_32_bits(self.own, np.minimum(items, size - 1))
+        flat = np.ascontiguousarray(items, np.int64).ravel()
+        table, rows = readable_rows(self.own, np.minimum(flat, size - 1))
         if added is None:
-            found[items >= size] = 0
-        elif (is_other := added.is_put[items] | (items >= size)).any():
-            others = items[is_other]
-            found[is_other] = added.vectors[added.rows[others] - 1] * added.is_put[others, None]
-        return found
+            found, is_absent = table[rows], flat >= size
+        else:
+            found = overlaid(table, rows, added.vectors, added.rows, added.is_put, flat)
+            is_absent = (flat >= size) > added.is_put[flat]
+        found[is_absent] = 0
+        return found.reshape(*items.shape, self.own.shape[1])
 
     def readable(self, items: Ints) -> tuple[Floats, Ints]:
         """A matrix that a compiled loop can read, and these items' rows of it."""

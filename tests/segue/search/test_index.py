@@ -50,6 +50,11 @@ def test_the_width_follows_the_directions_that_scores_use_and_filters_read_them_
     users = (rng.normal(size=(200, 10)) @ rng.normal(size=(10, 64))).astype(np.float32)
     basis, recall = fit_basis(table, users)
     assert (basis.width, recall) == (16, 1)
+    large = rng.normal(size=(40_000, 64)).astype(np.float32)
+    blurred = users[:30] + rng.normal(size=(30, 64)).astype(np.float32)
+    found = top(ByteIndex(large, basis), blurred, [Query(None, 100, EVERYTHING)] * 30)
+    exact = np.argsort(-blurred @ large.T)[:, :100]
+    assert np.mean([np.isin(own, r.items) for own, r in zip(exact, found, strict=True)]) >= 0.998
     assert fit_basis(table, table[:200])[0].width == 64
 
     # This basis takes the items to vary far less than they do, so a narrow pass rescores too few.
