@@ -59,16 +59,10 @@ class LiveSignals(LiveBatch):
         live, hottest, hot = self.live, NO_ITEMS, NO_ITEMS
         if wanted is not FILLERS:
             hottest, hot = live.order(ALL, SHORTEST), live.order(ALL, SHORTEST + 1)
-        counted = (
-            *self.votes,
-            live.catalog.offered,
-            hottest,
-            hot,
-            self.popular.order,
-            self.new_items(),
-        )
+        orders = hottest, hot, self.popular.order, self.new_items()
+        counted = *first, *self.votes, live.catalog.offered, *orders
         asked = given.offsets, given.items, wanted, self.counts, *self.allowed
-        return Lists(*live_candidates(*first, *counted, *asked, self.scratch))
+        return Lists(*live_candidates(*counted, *asked, self.scratch))
 
 
 class LiveCandidates:

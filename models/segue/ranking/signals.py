@@ -45,11 +45,11 @@ class Tables:
         self.trends, self.trend_times = version.table(TRENDS), version.table(TREND_TIMES)
         # Bundles of format 1 lack the rest, and list no feature or source that reads them.
         no_ties = Neighbours(np.zeros(1, np.int64), NO_ITEMS, np.zeros((0, 1))).as_ties()
-        ties, self.item_stats = [no_ties, no_ties], np.zeros((size, len(Stat)), np.float32)
+        ties, self.item_stats = (no_ties, no_ties), np.zeros((size, len(Stat)), np.float32)
         if "together" in version.manifest.models:
             self.together = together.Cooccurrence(version, together.FOLDER)
             self.also_bought = together.Cooccurrence(version, ALSO_BOUGHT)
-            ties = [self.together.ties, self.also_bought.ties]
+            ties = self.together.ties, self.also_bought.ties
         if "together" in version.manifest.models or f"{ITEM_STATS}.npy" in version.manifest.files:
             self.item_stats = version.table(ITEM_STATS)
         stats = self.item_stats
@@ -62,7 +62,8 @@ class Tables:
 
         _, medium, long = (times * data.half_life for times in HALF_LIVES)
         fading = data.by_day, medium, long, float(data.longest_absence or math.inf)
-        self.tally = partial(retrieval.tallies, self.followers.as_ties(), *ties, stats, *fading)
+        counted = self.followers.as_ties(), *ties, stats, *fading
+        self.tally = partial(retrieval.tallies, *counted)
 
 
 @dataclass(frozen=True)

@@ -77,7 +77,9 @@ def best_allowed(
     lists: Lists, counts: Ints, allowed: Restrictions, scratch: Ints, in_order: bool = True
 ) -> Lists:
     """The same of the lists' allowed items."""
-    return Lists(*selection.best_allowed(*lists, counts, in_order, *allowed, scratch))
+    offsets, items, scores = lists
+    found = selection.best_allowed(offsets, items, scores, counts, in_order, *allowed, scratch)
+    return Lists(*found)
 
 
 def first_allowed(order: Ints, counts: Ints, allowed: Restrictions, scratch: Ints) -> Lists:

@@ -50,7 +50,8 @@ def of_counts(c: LiveCandidates) -> Floats:
     of_items = tables.taken, tables.units, tables.leaders, tables.users, tables.first_met
     scales = live.trained_shares, live.trained_items, live.clock, float(live.half_lives[SHORTEST])
     asked = starts, cart_sizes, times, c.signals.ats
-    return kernel.of_counts(c.lists.offsets, c.lists.items, *of_groups, *of_items, *scales, *asked)
+    counted = *of_groups, *of_items, *scales
+    return kernel.of_counts(c.lists.offsets, c.lists.items, *counted, *asked)
 
 
 @features(*spans(*(f"context{column}" for column in range(MOST_CONTEXT_COLUMNS))), kind="live")

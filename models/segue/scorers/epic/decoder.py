@@ -145,8 +145,8 @@ class Decoder:
     def _first_step(self, states: Ints, by_prior: Sequence[Ranked], sets: FeasibleSets) -> Step:
         """The all-masked state, where every item is feasible."""
         most, zeros = self._config.support, np.zeros((len(states), 1), np.int64)
-        offsets, *best = Lists.of([Ranked(own.items[:most], own.scores[:most]) for own in by_prior])
-        members = Members(owners(offsets[1:] - offsets[:-1]), *best)
+        best = Lists.of([Ranked(own.items[:most], own.scores[:most]) for own in by_prior])
+        members = Members(owners(best.offsets[1:] - best.offsets[:-1]), best.items, best.scores)
         return Step(states, zeros.astype(np.float32), zeros, zeros + sets.size, members)
 
     def _recent(self, histories: Histories) -> tuple[Floats, Floats, Bools]:

@@ -111,4 +111,5 @@ def pack(members: Members, sizes: Ints, sets: FeasibleSets, width: int = 1) -> S
     """
     beams, items = (np.ascontiguousarray(own, np.int64) for own in members[:2])
     ambiguity = np.log(np.maximum(sizes, 1), dtype=np.float32) / math.log(sets.size)
-    return Support._make([*padded(beams, items, sets.sids, *sizes.shape, int(width)), ambiguity])
+    arrays = padded(beams, items, sets.sids, len(sizes), sizes.shape[1], int(width))
+    return Support._make([*arrays, ambiguity])

@@ -60,7 +60,10 @@ def compiled_graph(state: Mapping[str, Floats], trained: TrainedIsdsrec) -> Grap
         fixed_gate=np.nan if config.fixed_gate is None else float(config.fixed_gate),
     )
     time = TimeFeatures(
-        *map(float, (scales.unit, scales.gap_mean, scales.gap_std, scales.typical_gap)),
+        unit=float(scales.unit),
+        gap_mean=float(scales.gap_mean),
+        gap_std=float(scales.gap_std),
+        typical_gap=float(scales.typical_gap),
         decay=config.recency_decay / scales.recency_std,
         log_mean_gap=config.log_mean_gap,
         behaviour=floats([scales.behaviour_mean, scales.behaviour_std]),

@@ -67,7 +67,7 @@ def read(batch: QueryBatch, trained: TrainedIsdsrec) -> tuple[Ints, Inputs]:
     tied = most_tied(longest) if trained.unordered_ties else 0
     rules = trained.scales.timed, trained.by_day, longest, tied
     items, *inputs = read_windows(*batch.sequences, batch.ats, *rules)
-    return items, Inputs(*inputs)
+    return items, Inputs._make(inputs)
 
 
 def in_groups(items: Ints, inputs: Inputs) -> Iterator[tuple[Sequence[int], Ints, Inputs]]:
@@ -75,4 +75,4 @@ def in_groups(items: Ints, inputs: Inputs) -> Iterator[tuple[Sequence[int], Ints
     lengths = inputs.windows.sum(axis=1)
     for rows in similar_lengths(lengths):
         own = rows, slice(lengths[rows[-1]])
-        yield rows.tolist(), items[own], Inputs(*(part[own] for part in inputs))
+        yield rows.tolist(), items[own], Inputs._make(part[own] for part in inputs)

@@ -100,8 +100,8 @@ class IsdsrecScorer:
         if self._is_compiled or self._on_device:
             encoded = self._run(items, inputs)
             return encoded.users, encoded.explanations(queries)
-        groups = ((rows, self._run(*own)) for rows, *own in events.in_groups(items, inputs))
-        return _joined(queries, groups)
+        by_length = events.in_groups(items, inputs)
+        return _joined(queries, ((rows, self._run(own, rest)) for rows, own, rest in by_length))
 
     def _run(self, items: Ints, inputs: events.Inputs) -> Encoded:
         # A graph on a device would be sent the whole table, so it gets only the rows that it reads.
@@ -114,11 +114,11 @@ class IsdsrecScorer:
         """A query at a time, but for those whose request has already run the same inputs."""
         for row, query in enumerate(queries):
             own = slice(row, row + 1), slice(np.count_nonzero(inputs.windows[row]))
-            arrays = [part[own] for part in (items, *inputs)]
-            key: Hashable = self, *[part.tobytes() for part in arrays]
+            rest = events.Inputs._make([part[own] for part in inputs])
+            key: Hashable = self, items[own].tobytes(), *[part.tobytes() for part in rest]
             shared = {} if query.shared is None else query.shared
             if (encoded := shared.get(key)) is None:
-                encoded = shared[key] = self._run(arrays[0], events.Inputs(*arrays[1:]))
+                encoded = shared[key] = self._run(items[own], rest)
             yield [row], encoded
 
     def _steps(self, rows: int) -> Ints:
