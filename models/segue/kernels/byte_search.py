@@ -35,6 +35,7 @@ def best_by_codes(
     narrow: int,
     rounding: float,
     boosts: Float32s,
+    floors: Float32s,
     vectors: Matrix,
     counts: Int64s,
     starts: Int64s,
@@ -46,7 +47,8 @@ def best_by_codes(
 
     `to_weights` turns a vector into the weight of each coordinate. A short list with no mask and
     no boosts reads only the first `narrow` of them. `rounding` is the variance that rounding adds
-    to one. `boosts`, unless empty, are added to the items' scores.
+    to one. `boosts`, unless empty, are added to the items' scores. `floors`, unless empty, are
+    the rough scores under which each query has no use for an item.
     """
     size, dim = table.shape
     weights, rough = np.empty((1, dim), np.float32), np.empty((1, size + LANES), np.float32)
@@ -76,6 +78,11 @@ def best_by_codes(
         margin, own = deviations * math.sqrt(variance), excluded[starts[query] : starts[query + 1]]
         ends = np.zeros(2, np.int64)
         ends[1] = leaders(rough[0, :size], count, margin, own, masks, rows[query], items)
+        if len(floors):
+            leading, ends[1] = ends[1], 0
+            for at in range(leading):
+                items[ends[1]] = item = items[at]
+                ends[1] += rough[0, item] >= floors[query] - margin
         for at in range(ends[1]):
             read_ahead(table, items[: ends[1]], at)
             item, score = items[at], np.float32(0)

@@ -98,12 +98,17 @@ class ByteIndex:
         allowed: Restrictions,
         size: int = 0,
         boosts: Floats = NO_SCORES,
+        floors: Floats = NO_SCORES,
     ) -> Lists:
-        """`size`, if given, is how many of the first rows to search. `boosts` add to the scores."""
-        _, _, to_weights, width = self.basis
+        """`size`, if given, is how many of the first rows to search. `boosts` add to the scores.
+
+        With `floors`, an item may be left out if it scores under its query's.
+        """
+        mean, _, to_weights, width = self.basis
         table = self._table[:size] if size else self._filled
+        floors = floors - (vectors * mean).sum(axis=1) if len(floors) else floors
         passes = self._codes, self._scales, to_weights, width, self._rounding
-        return Lists(*best_by_codes(table, *passes, boosts, vectors, counts, *allowed))
+        return Lists(*best_by_codes(table, *passes, boosts, floors, vectors, counts, *allowed))
 
 
 def fit_basis(table: Floats, trials: Floats) -> tuple[Basis, float]:

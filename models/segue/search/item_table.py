@@ -26,14 +26,20 @@ class _Added:
         """[the bundle's items]: those whose own row still counts. None if all do."""
         self.index = ByteIndex(self.vectors, basis, filled=0) if basis else None
 
-    def top(self, vectors: Floats, counts: Ints, allowed: Restrictions, boosts: Floats) -> Lists:
+    def top(
+        self, vectors: Floats, counts: Ints, allowed: Restrictions, boosts: Floats, rivals: Lists
+    ) -> Lists:
+        """The best of these rows, but for some that would not displace one of `rivals`."""
         assert self.index is not None
         items, (offsets, excluded, masks, mask_rows) = self.items[: self.count], allowed
         masks = masks.take(items, axis=1) if len(masks) else masks
         by_row = renumbered(offsets, excluded, self.rows, self.removed_rows)
         allowed = Restrictions(*by_row, masks, mask_rows)
         boosts = boosts[items] if len(boosts) else boosts
-        found = self.index.top(vectors, counts, allowed, len(items), boosts)
+        pairs = zip(rivals.ranked(), counts.tolist(), strict=True)
+        lasts = [own.scores[-1] if 0 < k == len(own.scores) else -np.inf for own, k in pairs]
+        floors = np.array(lasts, np.float32)
+        found = self.index.top(vectors, counts, allowed, len(items), boosts, floors)
         return Lists(found.offsets, items[found.items], found.scores)
 
 
@@ -123,10 +129,12 @@ class ItemTable:
             best = index.top(vectors, counts, of_own)
         if added is None:
             return best
-        both = Lists.side_by_side([best, added.top(vectors, counts, allowed, boosts)], counts)
+        more = added.top(vectors, counts, allowed, boosts, best)
         if added.is_current is not is_current:  # An item that changed meanwhile may be in both.
             return self.top(vectors, counts, allowed, boosts)
-        return best_of_lists(both, counts)
+        if not len(more.items):
+            return best
+        return best_of_lists(Lists.side_by_side([best, more], counts), counts)
 
     def _mark_current(self, added: _Added, changed: Ints) -> None:
         if (changed < len(self.own)).any():
