@@ -66,7 +66,7 @@ def best_by_codes(
             for axis in range(dim):
                 weight += to_weights[coordinate, axis] * vectors[query, axis]
             weights[0, coordinate] = weight
-            variance += float(weight) * weight * (rounding if coordinate < width else 1.0)
+            variance += float(weight) * float(weight) * (rounding if coordinate < width else 1.0)
         for panel in range((size + LANES - 1) // LANES):
             sums = one_row(weights, 0, codes, panel * dim, width)
             scaled = multiply_add(sums, load(scales, 0, panel * LANES), filled(0))

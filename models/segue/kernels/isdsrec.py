@@ -99,7 +99,7 @@ def _retention(diffusion: Diffusion, priors: Any, step: int, found: Any) -> None
         for t in range(step):
             rate = betas[t] * factor
             kept *= F(1) - (rate if rate < cap else cap)
-        found[j], mean = kept, mean + kept / len(priors)
+        found[j], mean = kept, mean + float(kept) / len(priors)
     for j in range(len(priors) if diffusion.is_matched else 0):
         found[j] = mean
 
