@@ -14,7 +14,8 @@ from segue.embedding.text import item_texts
 from segue.live.catalog import LiveCatalog
 from segue.live.edits import ID, ItemEdits
 
-CHUNK_ITEMS = 32
+CHUNK_ITEMS = 8
+"""Few, as the service makes way for requests only between chunks."""
 
 
 class Tables(Protocol):
