@@ -76,6 +76,7 @@ def served(bundle, before, after, cases):
             due = after["timestamp"].search_sorted(time, "left")
             send_events(server, events[sent:due])
             sent, body = due, {"user_id": user, "context": own_context, "exclude_seen": True}
+            body["at"] = time  # For a stored user it would be today, long after the log.
             for name, fields in asked.items():
                 items = server.http.post("/recommend", json=body | fields).json()["items"]
                 places = [at for at, item in enumerate(items) if item["item_id"] == answer]
