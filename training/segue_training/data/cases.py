@@ -102,22 +102,33 @@ class Questioner:
             asked.append(self._baskets(firsts, held, rng))
         return {cases.question: cases for cases in asked if len(cases)}
 
+    def openings(self, held: Bools, most: int, seed: int = 0) -> Cases:
+        """Returning users' visits. The right answers are only what each one opens with."""
+        firsts, returns = self._held_visits(held, seed)
+        return self._openings(firsts[returns & self._targets[firsts]][:most])
+
     def strangers(self, held: Bools, most: int, seed: int = 0) -> Cases:
-        """Visits as if by users with no history. The right answers are what each one opens with.
+        """Openings as if by users with no history.
 
         Users' first visits come first, and later ones make up the number.
         """
-        rng, log = np.random.default_rng(seed), self._log
-        firsts = self.visit_bounds[:-1]
+        firsts, returns = self._held_visits(held, seed)
+        cases = self._openings(firsts[returns.argsort(kind="stable")[:most]])
+        return replace(cases, ends=cases.starts)
+
+    def _held_visits(self, held: Bools, seed: int) -> tuple[Ints, Bools]:
+        """Their first events, in random order, and whether each has a history before it."""
+        firsts, rng = self.visit_bounds[:-1], np.random.default_rng(seed)
         firsts = self._some(firsts[held[firsts]], len(firsts), MOST_PER_USER, rng)
-        starts, ends = log.before(firsts)
-        firsts = firsts[(ends > starts).argsort(kind="stable")[:most]]
+        starts, ends = self._log.before(firsts)
+        return firsts, ends > starts
+
+    def _openings(self, firsts: Ints) -> Cases:
         answers = [
-            self._distinct(log.items[visit][self._times[visit] == self._times[visit.start]])
+            self._distinct(self._log.items[visit][self._times[visit] == self._times[visit.start]])
             for visit in self._visits(firsts)
         ]
-        cases = self._cases(Question.NEXT_VISIT, firsts, [NO_ITEMS] * len(firsts), answers)
-        return replace(cases, ends=cases.starts)
+        return self._cases(Question.NEXT_VISIT, firsts, [NO_ITEMS] * len(firsts), answers)
 
     def _baskets(self, firsts: Ints, held: Bools, rng: np.random.Generator) -> Cases:
         kept, carts, answers = [], [], []

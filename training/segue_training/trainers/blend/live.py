@@ -35,8 +35,9 @@ from segue_training.trainers.blend.reranker import FEWEST_LISTS, fit_reranker
 from segue_training.trainers.counts.live import records_of
 
 CASE_SHARES = {Question.NEXT_EVENT: 0.6, Question.NEXT_VISIT: 0.2, Question.BASKET: 0.15}
-STRANGER_SHARE = 0.2
-"""Of the setting `blend.cases`."""
+OPENING_SHARE = STRANGER_SHARE = 0.2
+"""Of the setting `blend.cases`. A list at a visit's start is asked for the whole visit, and again
+for its opening alone, as the first thing taken is what that list can earn."""
 FEWEST_CASES = 2_000
 """Of each situation, even if time is up: left unfitted, the blend would ignore live events."""
 PER_USER = 100
@@ -115,6 +116,7 @@ def _ask(data: Dataset, held: Bools, blend: LiveBlend, among: Bools, most: int, 
         cases[: math.ceil(CASE_SHARES[name] * most)] for name, cases in by_question.items()
     ]
     parts.insert(0, data.questioner.strangers(held, math.ceil(STRANGER_SHARE * most)))
+    parts.append(data.questioner.openings(held, math.ceil(OPENING_SHARE * most)))
     asked, rng = _Asked([], [], [], [], []), np.random.default_rng(run.seed)
     for done, cases in enumerate(parts):
         stage = run.share(len(cases) / max(sum(map(len, parts[done:])), 1))
