@@ -120,6 +120,10 @@ class LiveBlend:
     def first(self, queries: Sequence[Query]) -> list[FirstList]:
         """The lists to correct. No live count has a part in them."""
         deeper = [query.searching(max(query.k, FIRST_ITEMS), query.allowed) for query in queries]
+        for row, query in enumerate(deeper):
+            # Without its new items, a visit under way could look like one that has ended.
+            if query.at == query.at and query.question(self._by_day) == Question.NEXT_EVENT:
+                deeper[row] = replace(query, at=np.nan)
         return self._ranked_by_bundle(self._narrowed(deeper))
 
     def retrieve(

@@ -128,6 +128,14 @@ def test_a_new_item_has_no_columns_and_obeys_the_other_rules(live, feed, now):
     assert "launch" not in ids(live.recommend(HISTORY, 500))
 
 
+def test_a_visit_of_only_new_items_is_still_under_way(live, feed, now):
+    feed.crowd("launch", 60, now)
+    earlier = {"item_id": "tent-plus", "timestamp": now - 9 * 86_400}
+    history = [earlier, {"item_id": "launch", "timestamp": now}]
+    with_at, without = (live.recommend(history, model="blend", at=at) for at in (now, None))
+    assert with_at.items == without.items
+
+
 def test_a_live_answer_does_not_depend_on_its_batch(live, feed, now):
     feed.crowd("launch", 60, now, before="tent-plus")
     histories = [HISTORY, [], ["launch"], ["camera-pro"], ["launch", "guitar-pro"]]
