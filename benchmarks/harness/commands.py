@@ -43,7 +43,7 @@ def run(*command, checkout=None):
             while process.poll() is None:
                 status = Path(f"/proc/{process.pid}/status").read_text()
                 peak_kb = max([peak_kb, *map(int, status.partition("VmHWM:")[2].split()[:1])])
-                time.sleep(0.02)
+                time.sleep(0.1)
         if process.returncode:
             sys.exit(process.returncode)
         seconds, cpu_seconds = time.perf_counter() - began, _children_cpu_seconds() - cpu_before
