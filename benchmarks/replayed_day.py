@@ -68,7 +68,9 @@ def served(bundle, before, after, cases):
     """Before each case, send the events that came earlier, and then ask for the stored user."""
     context = Bundle(bundle).peek().manifest.context_columns
     events = after.select(*NAMES, context=pl.struct(context) if context else None).to_dicts()
-    asked = {"default": {}} | {rule: ModelKey.parse(rule)._asdict() for rule in LIVE_RULES}
+    asked = {"default": {}, "with `at`": {}} | {
+        rule: ModelKey.parse(rule)._asdict() for rule in LIVE_RULES
+    }
     gains, sent, state = {name: [] for name in asked}, 0, before.with_name("state")
     segue("import-history", bundle, before, "--state-dir", state)
     with serving(bundle, "--state-dir", state, "--deadline-ms", 60_000) as server:
@@ -76,16 +78,17 @@ def served(bundle, before, after, cases):
             due = after["timestamp"].search_sorted(time, "left")
             send_events(server, events[sent:due])
             sent, body = due, {"user_id": user, "context": own_context, "exclude_seen": True}
-            body["at"] = time  # For a stored user it would be today, long after the log.
+            asked["with `at`"]["at"] = time
             for name, fields in asked.items():
                 items = server.http.post("/recommend", json=body | fields).json()["items"]
                 places = [at for at, item in enumerate(items) if item["item_id"] == answer]
                 gains[name].append(1 / np.log2(places[0] + 2) if places else 0)
     rule = max(LIVE_RULES, key=lambda name: np.mean(gains[name]))
-    pair = np.array([gains["default"], gains[rule]])
-    ours, theirs = Bootstrap(np.array([case[0] for case in cases])).means(pair)
-    figure, of_rule = pair.mean(axis=1)
-    print_result("the service", figure, interval(ours), rule, of_rule, interval(ours / theirs))
+    for label, name in {"the service": "default", "the service, with `at`": "with `at`"}.items():
+        pair = np.array([gains[name], gains[rule]])
+        ours, theirs = Bootstrap(np.array([case[0] for case in cases])).means(pair)
+        figure, of_rule = pair.mean(axis=1)
+        print_result(label, figure, interval(ours), rule, of_rule, interval(ours / theirs))
 
 
 def main():

@@ -101,6 +101,15 @@ class LiveCounts:
         """The time of the newest event. Minus infinity before the first."""
         return float(self.tables.state[CLOCK])
 
+    @property
+    def memory_seconds(self) -> float:
+        """An event of this age has all but faded, even from the longest count."""
+        return 4 * float(self.half_lives[LONGEST])
+
+    def is_replaying(self, now: float) -> bool:
+        """Whether the events since training are an old log's: even the newest is long past."""
+        return now - self.clock > self.memory_seconds and self.trust(now) == 1
+
     def trust(self, at: float) -> float:
         """0 to 1: how far these counts should change a list for the moment `at`.
 

@@ -113,7 +113,7 @@ class Engine:
         request = pending.request
         try:
             if pending.user_id is not None:
-                request = with_stored(request, pending.stored)
+                request = with_stored(request, pending.stored, self.recommender.live)
             job = self.recommender.prepare(request, pending.user_id)
         except Exception as error:
             return error

@@ -14,7 +14,6 @@ from typing import Any
 from segue.bundle.opening import Bundle
 from segue.data.visits import DAY
 from segue.errors import BundleError
-from segue.live.counts import LONGEST
 from segue.live.overlap import log_ends_at
 from segue_service.inference.embedding import BackgroundEmbedding
 from segue_service.inference.engine import Engine
@@ -28,8 +27,6 @@ SETTLE_SECONDS = 1
 """How long a write's reply waits for its own worker, if that has a backlog."""
 EMBEDDING_SECONDS = 5
 """How long the first poll, and so a start or a swap, waits for the edited items' vectors."""
-KEPT_HALF_LIVES = 4
-"""After this many of the longest half-life, an event is no longer worth keeping in the feed."""
 
 
 class Following:
@@ -48,7 +45,7 @@ class Following:
     @property
     def feed_seconds(self) -> float:
         """How far back any of the bundle's versions would read the feed, with a day to spare."""
-        fading = KEPT_HALF_LIVES * float(self._engine.recommender.live.half_lives[LONGEST])
+        fading = self._engine.recommender.live.memory_seconds
         return min(max(time.time() - self._oldest_log_end, 0), fading) + DAY
 
     async def pause(self) -> None:

@@ -47,7 +47,7 @@ def _run(engines: Engines, request: RecommendPageRequest, rows: Sequence[Pending
     started, engine = perf_counter(), engines.live
     by = [engines.of(row.request.slot, row.user_id).recommender for row in rows]
     if request.user_id is not None:
-        request = with_stored(request, rows[0].stored)
+        request = with_stored(request, rows[0].stored, engine.recommender.live)
     jobs = engine.recommender.prepare_page(request, request.user_id, by)
     for recommender, job, row in zip(by, jobs, rows, strict=True):
         if row.ignored:

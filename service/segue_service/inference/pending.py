@@ -7,6 +7,8 @@ from typing import TypeVar
 
 from pydantic import BaseModel, Field
 
+from segue.data.visits import is_new_visit
+from segue.live.counts import LiveCounts
 from segue.ranking.entries import Event, Id
 from segue.ranking.request import ListRequest, PageRequest, Request, SimilarRequest, UserFields
 
@@ -61,12 +63,15 @@ class Caller:
         return f"{self.request_id}-{row}"
 
 
-def with_stored(request: AnyFields, stored: Sequence[Event]) -> AnyFields:
+def with_stored(request: AnyFields, stored: Sequence[Event], live: LiveCounts) -> AnyFields:
     """A user's request, with their stored events first, and `at` defaulting to now."""
-    sent = request.history
+    sent, at, now = request.history, request.at, time.time()
+    last = max([0, *(event.get("timestamp") or 0 for event in (*stored[-1:], *sent))])
+    if at is None and live.is_replaying(now) and not is_new_visit(last, live.clock, by_day=False):
+        return request.model_copy(update={"history": [*stored, *sent]})  # The visit is under way.
     # Events after `at` are cut off, and a caller's clock may be ahead of this one.
-    now = max([time.time(), *(event.get("timestamp") or 0 for event in (*stored[-1:], *sent))])
-    at = now if request.at is None else request.at
+    now = max(now, last)
+    at = now if at is None else at
     if stored:
         # An entry that is sent with no time is what the user is doing at that moment.
         when = min(now, at)

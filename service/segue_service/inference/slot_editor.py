@@ -107,7 +107,7 @@ class SlotEditor:
             own = definition.arms[arm] if arm else Slots([definition]).find(name, user_id)
             recommender = engines.by_version.get(own.version or "", engines.live).recommender
             if user_id is not None:
-                request = with_stored(request, pending.stored)
+                request = with_stored(request, pending.stored, recommender.live)
             job = recommender.resolver.job_of_request(recommender.resolver.plan(request, own))
             return recommender.run([job])[0], mistakes
 

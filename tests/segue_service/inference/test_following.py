@@ -7,6 +7,7 @@ import signal
 import threading
 import time
 import uuid
+from types import SimpleNamespace
 
 import httpx
 import orjson
@@ -22,7 +23,7 @@ from segue.live.counts import VALUES
 from segue.readers.events import read_log
 from segue_cli import app as cli
 from segue_cli import journal
-from segue_service.inference import following
+from segue_service.inference import following, pending
 from segue_service.stores.client import StoreClient
 from segue_service.stores.feed import trim_feed
 from segue_service.stores.store import Writes
@@ -185,6 +186,24 @@ def test_only_events_of_interest_count_and_no_live_counts_none(bundle, tmp_path)
         assert all("launch" in listed(live.http, **own) for own in asked)
         frozen.http.put("/items", json={"items": [{"item_id": "cups-pro", "price": 1}]})
         assert [ask(frozen.http, **own)["items"] for own in asked] == before
+
+
+def test_in_a_replay_a_stored_users_visit_is_under_way_by_the_logs_clock(
+    bundle, tmp_path, monkeypatch
+):
+    with in_process(bundle, state_dir=tmp_path) as app:
+        http, live = app.http, service_of(app).versions.live.recommender.live
+        now, memory = live.clock + 7_200, live.memory_seconds
+        [earlier] = send(http, "tent-plus", 1, timestamp=now - 3_600)
+        recent = send(http, "tent-plus", 60, timestamp=now)[0]
+
+        def questions(seconds_later):
+            monkeypatch.setattr(pending, "time", SimpleNamespace(time=lambda: now + seconds_later))
+            replies = (ask(http, user_id=user, explain=True) for user in (recent, earlier))
+            return [reply["explanation"]["question"] for reply in replies]
+
+        assert questions(2 * memory) == ["next_event", "next_visit"]
+        assert questions(memory / 2) == ["next_visit", "next_visit"]
 
 
 def test_bad_input_makes_no_trend_and_empties_no_list(bundle, tmp_path, monkeypatch):
