@@ -187,7 +187,7 @@ def _catch_up(
     run.reporter.note("Measured. Now learning the held-out period too.")
     entries = dict(measured.manifest.models)
     if "blend" in entries:
-        entries["blend"] = blend.learn_test_period(data, settings, run.share(0.4), measured)
+        entries["blend"] = blend.learn_test_period(data, settings, run.share(0.5), measured)
     start = replace(measured, manifest=measured.manifest.model_copy(update={"models": entries}))
     draft.save(SEMANTIC, measured.table(SEMANTIC)[data.catalog.lookup(whole.catalog.ids)])
     if reduction := Reduction.load(measured):

@@ -79,12 +79,11 @@ def fit_live(
     version: Version,
     scorers: Mapping[str, Scorer],
     first: Scorer,
-    start: TrainedLiveBlend | None,
     cases: int,
     run: Run,
 ) -> TrainedLiveBlend:
     """Fit corrections to the lists of `first`, on `held` events that `version` has not counted."""
-    trained = start or unfitted(len(version.manifest.context_columns))
+    trained = unfitted(len(version.manifest.context_columns))
     if data.log.times is None:
         return trained
     catalog = LiveCatalog(data.catalog.frame)

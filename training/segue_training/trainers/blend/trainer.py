@@ -18,7 +18,6 @@ from segue.bundle.publishing import Draft
 from segue.data.visits import Question
 from segue.ranking.blend import Blend, Recipe, TrainedBlend, load_models
 from segue.ranking.features import FEATURES
-from segue.ranking.live_blend import TrainedLiveBlend
 from segue.ranking.reranker import Weights
 from segue.ranking.signals import FROM_NETWORK, FROM_PARTNER, Models, Tables
 from segue.scorers import popular
@@ -42,7 +41,7 @@ MOST_LISTS = 6_000
 """Of each question, for each mode."""
 EARLIER_PERIODS = 4
 PER_USER = 100
-LIVE_SHARE = 0.4
+LIVE_SHARE = 0.5
 """Of a limited time."""
 SOURCES = {
     "recent": 20,
@@ -82,14 +81,13 @@ def _with_live_half(
     version: Version,
     settings: Settings,
     run: Run,
-    start: TrainedLiveBlend | None = None,
 ) -> ModelEntry:
     """`entry`, with a live half that is fitted to correct `first_half` on the `held` events."""
     trained = TrainedBlend.model_validate(first_half.config)
     others = serving_scorers(version, run)
     models = load_models(version, others, trained.partner)
     first = Blend(trained.full, Tables(version, popular.find(others)), models)
-    live = fit_live(data, held, version, others, first, start, settings.blend.cases, run)
+    live = fit_live(data, held, version, others, first, settings.blend.cases, run)
     return entry.model_copy(update={"config": entry.config | {"live": live.model_dump()}})
 
 
@@ -180,8 +178,7 @@ def learn_test_period(data: Dataset, settings: Settings, run: Run, measured: Ver
     }
     tuned = entry.model_copy(update={"config": trained.model_copy(update=recipes).model_dump()})
     held = data.split.validation_period | data.split.test_period
-    start = TrainedLiveBlend.model_validate(entry.config["live"])
-    return _with_live_half(tuned, entry, data, held, measured, settings, whole_run, start)
+    return _with_live_half(tuned, entry, data, held, measured, settings, whole_run)
 
 
 def _with_source(recipe: Recipe, source: str, count: int, *features: str) -> Recipe:
