@@ -101,7 +101,7 @@ def test_one_user_never_adds_more_than_one_to_a_count():
     assert taken(feed.live, "a") == pytest.approx(1, rel=1e-3)
 
 
-@pytest.mark.parametrize("first", [T + 9e6, time.time()])
+@pytest.mark.parametrize("first", [T + 9e6, time.time()], ids=["past", "now"])
 def test_nor_does_one_who_is_alone_or_whose_events_are_dated_ahead(first):
     feed = new_feed()
     feed.crowd("leader", 40, first)

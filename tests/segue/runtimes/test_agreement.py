@@ -9,7 +9,6 @@ from feeds import Feed
 from segue import Recommender
 from segue.bundle.opening import Bundle, Version
 from segue.live.edits import ItemEdits, Kind
-from segue.ranking.live_models import item_tables
 from segue.ranking.loading import open_runtime
 from segue.runtimes import ivf, onnx_gpu
 from segue.runtimes.devices import Device
@@ -181,7 +180,7 @@ def test_live_events_and_new_items_change_answers_alike(version, runtime):
         ids, feed = own.catalog.ids[:], Feed(own.live)
         feed.crowd("launch", 60, own.live.clock + 60, before=ids[0])
         own.live.edit(ItemEdits({"item_id": Kind.TEXT}, {"item_id": {"put": "put"}}))
-        vectors = item_tables(own.registry.of_bundle)[1]
+        vectors = own.registry.put_items.vectors
         user = np.mean(vectors.own[:2], axis=0, keepdims=True)
         vectors.put(own.catalog.lookup(["put"]), 3 * user)
         own.catalog.has_vector[own.catalog.lookup(["put"])] = True
