@@ -7,16 +7,25 @@ import pytest
 from segue.bundle.opening import Bundle
 from segue.readers.events import read_log
 from segue_training.data.demo_shop import write_shop
+from segue_training.release import gate
 from segue_training.release.refresh import refresh
 from tiny import Notes, train_tiny
 
 DAY = 86_400
-QUICK = {"holdout": "visits", "models": ["isdsrec"], "isdsrec": {"epochs": 2}}
+QUICK = {
+    "holdout": "visits",
+    "models": ["isdsrec"],
+    "isdsrec": {"epochs": 2},
+    "blend": {"cases": 80},
+    "validation_cases": 40,
+}
 
 
 @pytest.fixture
-def upkept(without_onnx, tmp_path_factory, tmp_path):
+def upkept(without_onnx, monkeypatch, tmp_path_factory, tmp_path):
     """A test's own copy of a shop that was trained on all but its last two days."""
+    monkeypatch.setattr(gate, "MOST_CASES", 200)
+    monkeypatch.setattr(gate, "MOST_REPLAYED", 40)
     folder = tmp_path_factory.getbasetemp() / "upkept"
     if not (folder / "bundle" / "current").exists():
         events = pl.read_csv(write_shop(folder, users=400, orders=True).log)
