@@ -26,6 +26,7 @@ MOST_EVENTS = 10_000_000
 def train(data: Dataset, settings: Settings, run: Run, so_far: Version, draft: Draft) -> ModelEntry:
     half_lives = default_half_lives(data.summary.half_life)
     if (times := data.log.times) is not None:
+        assert data.summary.end is not None
         columns = so_far.manifest.context_columns
         records = records_of(data.log, data.split.training & (times <= data.summary.end), columns)
         if run.warm and run.warm.has(FILE):  # The blend's weights go on from those it had.
