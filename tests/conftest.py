@@ -97,15 +97,18 @@ def server(bundle):
 
 @pytest.fixture
 def without_onnx(monkeypatch):
-    """Train and load on the torch runtime, as exporting is most of a tiny run's time."""
+    """Train and load without ONNX, as exporting is most of a tiny run's time."""
     from segue.ranking.loading import open_runtime
     from segue_training.trainers import export, validation
 
+    def compiled_or_torch(version, threads):
+        runtime = open_runtime(version, runtime="torch")
+        runtime.prefers_compiled = True
+        return runtime
+
     monkeypatch.setattr(export, "export_graphs", lambda draft, graphs: None)
     monkeypatch.setattr(export, "seconds", lambda items: 0)
-    monkeypatch.setattr(
-        validation, "open_runtime", lambda version, threads: open_runtime(version, runtime="torch")
-    )
+    monkeypatch.setattr(validation, "open_runtime", compiled_or_torch)
 
 
 @pytest.fixture(scope="session")

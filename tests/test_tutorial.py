@@ -18,6 +18,7 @@ from shell import ROOT, listening, run
 TUTORIAL = (ROOT / "docs/tutorial.md").read_text("utf-8")
 SMALL = """
 validation_cases = 100
+blend.cases = 200
 [isdsrec]
 dim = 16
 layers = 1

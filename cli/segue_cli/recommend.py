@@ -64,8 +64,6 @@ def recommend(
         recommender.set_slots(Slots.load(slots))
     catalog = recommender.catalog
     events = [_read_event(text, catalog) for text in history or ()]
-    if 0 < sum("timestamp" in event for event in events) < len(events):
-        warn("Only some items have a time, so no time is used. Write each one as ITEM@TIME.")
     with flags.naming_flags():
         request = flags.build_request(
             catalog,

@@ -77,8 +77,8 @@ def reply(connection):
 def test_odd_ids_large_bodies_and_the_consoles_calls_pass_but_metrics_do_not(proxy):
     with Client(str(proxy.base_url), timeout=60) as client:
         for user_id in ("by/proxy", "by proxy//%2F?", ".."):
-            client.send_events([{"user_id": user_id, "item_id": "a"}])
-            assert client.history(user_id)[-1]["item_id"] == "a"
+            client.send_events([{"user_id": user_id, "item_id": user_id}])
+            assert client.history(user_id)[-1]["item_id"] == user_id
     assert proxy.post("/recommend", json={}, headers={"origin": str(proxy.base_url)}).is_success
     assert proxy.post("/recommend", content=b"{}".ljust(1 << 20)).is_success
     too_large = proxy.post("/recommend", content=b"{}".ljust((1 << 20) + 1))

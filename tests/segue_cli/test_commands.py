@@ -63,6 +63,7 @@ def test_server_command_line_and_python_give_one_answer(segue, server, bundle, r
 def test_evaluate_gives_the_same_figures_through_a_service(segue, server, bundle, shop, tmp_path):
     command = ("evaluate", bundle, shop.log, "--max-events", 120)
     offline = segue(*command, "--json")
+    assert offline["questions"]["next_event"].pop("diversity")  # It needs the items' vectors.
     assert segue(*command, "--url", server.url, "--json") == offline
     assert {"isdsrec", "isdsrec:clean", "epic", "blend", "popular"} < offline["results"].keys()
     printed = segue(*command, "--models", "isdsrec:clean", "--report", tmp_path / "report.html")

@@ -56,11 +56,14 @@ def test_flags_stand_for_request_fields(recommend, bundle, arguments, fields):
     assert reply == expected.to_reply(reply["request_id"])
 
 
-def test_the_table_shows_included_columns_and_warns_of_mixed_times(recommend, recommender):
+def test_the_table_shows_included_columns_and_takes_items_with_and_without_times(
+    recommend, recommender
+):
     result = recommend("tent-plus@2025-03-01 camera-pro --k 1 --include brand")
-    [best] = recommender.recommend(["tent-plus", "camera-pro"], 1, include=["brand"]).items
+    history = [{"item_id": "tent-plus", "timestamp": "2025-03-01"}, "camera-pro"]
+    [best] = recommender.recommend(history, 1, include=["brand"]).items
     assert best.attributes["brand"] in result.stdout
-    assert "Only some items have a time" in result.stderr
+    assert not result.stderr
 
 
 def test_a_filter_that_matches_nothing_is_named(recommend):

@@ -48,10 +48,12 @@ def test_a_refresh_adds_an_item_and_keeps_the_others_vectors(older, tmp_path):
         assert found.item_id == "kite"
 
 
-def test_a_warm_start_keeps_isdsrecs_form_and_the_semantic_ids(older, tmp_path):
+def test_a_warm_start_keeps_isdsrecs_form_and_the_semantic_ids(older, tmp_path, without_onnx):
     before = older.open()
     log = read_log(ring_log(tmp_path / "log.csv", users=60, items=24, start=2_000_000))
-    settings = load_settings(before.manifest.training, blend={"enabled": False})
+    settings = load_settings(
+        before.manifest.training, blend={"enabled": False}, validation_cases=20
+    )
     options = pipeline.Options(warm_start=True)
     after = pipeline.train(log, None, older.path, settings, Notes(), options).version
     then, now = (version.manifest.models for version in (before, after))

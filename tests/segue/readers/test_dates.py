@@ -10,9 +10,9 @@ from pydantic import ValidationError
 from typer.testing import CliRunner
 
 from segue import Recommender
-from segue.data.catalog import Catalog
 from segue.data.event_log import ItemTable
 from segue.errors import RequestError
+from segue.live.catalog import LiveCatalog
 from segue.ranking.filters import Filters
 from segue.ranking.request import Request
 from segue_cli import app
@@ -20,7 +20,7 @@ from segue_training.release.refresh import refresh
 from tiny import Notes
 
 NOON = datetime(2024, 7, 15, 12, tzinfo=UTC)
-CATALOG = Catalog(
+CATALOG = LiveCatalog(
     pl.DataFrame(
         {
             "item_id": list("abcd"),
@@ -34,7 +34,7 @@ CATALOG = Catalog(
 
 def kept(filters, conditions, now=None):
     masks = filters.masks(Request(filter=conditions).filter, now=now)
-    return "".join(CATALOG.frame["item_id"].filter(np.all(masks, axis=0)))
+    return "".join(CATALOG.frame["item_id"].filter(np.all(masks, axis=0)[:4]))
 
 
 @pytest.mark.parametrize(

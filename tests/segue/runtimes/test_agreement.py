@@ -197,9 +197,8 @@ def test_live_events_and_new_items_change_answers_alike(version, runtime):
     assert "launch" in [item.item_id for item in answers[0][4].items]
 
 
-def test_a_batch_goes_from_item_indices_to_its_top_k_in_one_call(other, runtime, monkeypatch):
-    if runtime.name == "torch":
-        pytest.skip("the reference makes two calls")
+def test_a_batch_goes_from_item_indices_to_its_top_k_in_one_call(version, monkeypatch):
+    other = Recommender(version, OnnxGpuRuntime(version, Device.parse("cpu")))
     scorer, calls = other.registry.of_bundle["isdsrec:one_pass"], []
     graph = scorer._on_device._graph
     monkeypatch.setattr(scorer, "_graph", None)
