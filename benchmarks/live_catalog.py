@@ -88,7 +88,8 @@ def change_prices(options):
         write_shop(options.work, options.items, options.items // 5)
         segue("train", log, "--items", options.work / "items.parquet", "--out", bundle, *BRIEFLY)
     ids, histories = Bundle(bundle).peek().catalog().ids, read_histories(bundle, log).values()
-    with segue_server(bundle) as edited, segue_server(bundle) as unedited:
+    patient = bundle, "--deadline-ms", 60_000
+    with segue_server(*patient) as edited, segue_server(*patient) as unedited:
         calls, rate = new_prices(ids, options.per_call), options.rate / options.per_call
         stream = Stream(edited.url, "PUT", "/items", calls, rate)
         print_header(f"{len(ids):,} items", "median, ms", "with no changes", "ratio")

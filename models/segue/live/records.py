@@ -51,7 +51,8 @@ def feed_lines(
     # Only the history's end is walked. Of the rest, only the added items' last events matter.
     earliest, wanted = min(own.time for own in added), {own.item_id for own in added}
     start = max(bisect_right(history, earliest, key=itemgetter(0)) - BEFORE, 0)
-    events = [*history[:start], *sorted([*history[start:], *added], key=itemgetter(0))]
+    events: list[tuple[float, str] | Taken] = [*history[start:], *added]
+    events = [*history[:start], *sorted(events, key=itemgetter(0))]
     last_taken = {item: at for at, (_, item) in enumerate(history[:start]) if item in wanted}
     visit_start, oldest = start, min([max(start - LONGEST_VISIT, 0), *last_taken.values()])
     while visit_start > oldest and not is_new_visit(
@@ -61,7 +62,7 @@ def feed_lines(
     latest = {item_id: time for time, item_id in history[start:]}
     lines: list[bytes] = []
     for at, event in enumerate(events[start:], start):
-        time, item_id = event[:2]
+        time, item_id = event[0], event[1]
         if at and is_new_visit(events[at - 1][0], time, by_day=False):
             visit_start = at
         last, last_taken[item_id] = last_taken.get(item_id, -1), at

@@ -53,7 +53,9 @@ class Planner:
         self.set_unavailable(())
 
     def set_unavailable(self, item_ids: Iterable[str]) -> None:
-        listed = item_ids if isinstance(item_ids, pl.Series) else pl.Series([*item_ids], dtype=str)
+        listed = (
+            item_ids if isinstance(item_ids, pl.Series) else pl.Series("", [*item_ids], pl.String)
+        )
         gone = np.concatenate([self._retired, self._catalog.known(listed)])
         # A new item's index may come to mean another, so those are withheld by their IDs.
         gone = gone[gone < len(self._catalog)]

@@ -1,6 +1,7 @@
 """The first stage: a plan (`planning.py`) and a user (`users.py`) become a job for one model."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
@@ -94,8 +95,9 @@ class Resolver:
         request = plan.request
         assert isinstance(request, Request)
         allowed = self._allowed(request, user, plan.allowed, self._catalog.size)
-        context = {**(request.context or {}), **(context or {})}
-        k, explain, shared = request.length, request.explain, plan.steering and {}
+        context = {**cast("dict[str, str]", request.context or {}), **(context or {})}
+        k, explain = request.length, request.explain
+        shared: dict[Hashable, Any] | None = {} if plan.steering else None
         query = Query(user.history, k, allowed, explain, user.at, user.cart, context, shared)
         question = query.question(self._manifest.data.by_day)
         key = self._registry.choose(request.model, request.mode, question)
