@@ -1,6 +1,7 @@
 """The manual from end to end: train, serve, send events, refresh, retrain nightly, and erase."""
 
 import polars as pl
+import pytest
 
 from segue_training.data.demo_shop import write_shop
 from shop_days import live_through
@@ -14,6 +15,7 @@ blend = {cases = 100}
 """
 
 
+@pytest.mark.slow
 def test_two_days_leave_a_measured_default_each_event_once_and_no_erased_user(tmp_path):
     shop = write_shop(tmp_path / "shop", users=300, orders=True)
     (config := tmp_path / "tiny.toml").write_text(TINY)

@@ -65,6 +65,7 @@ def test_every_model_beats_popular_on_the_shop_and_the_best_is_the_default(recom
     assert manifest.models["isdsrec"].config["step"] in (20, 40)
 
 
+@pytest.mark.slow
 def test_changing_the_test_events_changes_nothing_that_is_learned_or_chosen(tmp_path):
     events = pl.read_csv(ring_log(tmp_path / "a.csv", users=80))
     is_test = pl.int_range(pl.len()) % 6 == 5

@@ -48,6 +48,7 @@ def test_a_refresh_adds_an_item_and_keeps_the_others_vectors(older, tmp_path):
         assert found.item_id == "kite"
 
 
+@pytest.mark.slow
 def test_a_warm_start_keeps_isdsrecs_form_and_the_semantic_ids(older, tmp_path, without_onnx):
     before = older.open()
     log = read_log(ring_log(tmp_path / "log.csv", users=60, items=24, start=2_000_000))

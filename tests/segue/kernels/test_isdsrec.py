@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -122,6 +123,7 @@ pickle.dump((lanes.LANES, users, best, reranked), sys.stdout.buffer)
 """
 
 
+@pytest.mark.slow
 def test_the_loops_with_vector_instructions_are_right_on_a_cpu_that_has_only_the_oldest():
     rng, config = np.random.default_rng(0), IsdsrecConfig(dim=36, max_length=9)
     trained, network = made_up_network(config, 2, rng)

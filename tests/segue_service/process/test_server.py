@@ -224,6 +224,7 @@ def test_a_changed_slots_file_reaches_every_worker(pair, slots):
     assert home_sizes(pair) == [4, 4]
 
 
+@pytest.mark.slow
 def test_a_dead_worker_is_logged_and_the_other_serves_until_a_replacement_can_start(
     pair, pair_bundle, slots
 ):

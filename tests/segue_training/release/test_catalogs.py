@@ -142,6 +142,7 @@ def test_with_no_item_file_the_edits_give_the_text_and_list_only_their_own_items
     assert dict(data.catalog.frame.drop_nulls().iter_rows()) == titles
 
 
+@pytest.mark.slow
 def test_a_version_can_wait_for_promotion_and_is_not_pruned_while_it_is_an_arm(train, tmp_path):
     log, bundle, notes = ring_log(tmp_path / "log.csv"), Bundle(tmp_path / "out"), Notes()
     first = train(log).manifest.version

@@ -55,6 +55,7 @@ def test_a_warm_start_after_a_refresh_is_measured_and_gated(upkept, compared):
     assert all(times.min() > manifest.known_until for manifest, times in compared)
 
 
+@pytest.mark.slow
 def test_with_many_new_visits_only_those_are_held_out_and_the_live_weights_are_the_rival(
     upkept, compared
 ):
@@ -68,6 +69,7 @@ def test_with_many_new_visits_only_those_are_held_out_and_the_live_weights_are_t
     assert {manifest.version for manifest, _ in compared[1::2]} == {first.version}
 
 
+@pytest.mark.slow
 def test_against_fresher_live_models_the_gate_gives_the_new_ones_as_fresh_counts(
     upkept, monkeypatch
 ):
@@ -129,6 +131,7 @@ def test_a_warm_start_that_must_forget_gives_the_weights_of_a_training_from_the_
     assert not warm_start.must_forget(forgot, options.last_erasure)
 
 
+@pytest.mark.slow
 def test_a_run_that_fell_back_to_ids_takes_up_the_text_once_it_can(
     shop, encoder, tmp_path, monkeypatch
 ):

@@ -57,6 +57,7 @@ def test_a_clearly_worse_version_is_written_but_does_not_go_live(tmp_path, live)
 
 
 @pytest.mark.parametrize("holdout", [pytest.param("sample", marks=pytest.mark.slow), "visits"])
+@pytest.mark.slow
 def test_the_gate_compares_two_trainings_on_one_log_despite_a_date_in_the_future(tmp_path, holdout):
     log, out = ring_log(tmp_path / "log.csv", users=250), tmp_path / "out"
     log.write_text(log.read_text() + f"u0,i1,{1_700_000_000 + 18 * 86_400}\n")
@@ -81,6 +82,7 @@ def test_with_no_event_that_is_new_to_the_live_version_only_the_catalog_is_check
     )
 
 
+@pytest.mark.slow
 def test_a_rollback_holds_through_retraining(tmp_path, live):
     log, out = tmp_path / "old.csv", tmp_path / "out"
     train_tiny(log, out, isdsrec={"epochs": 1}, **ALONE)

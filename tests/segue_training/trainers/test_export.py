@@ -51,6 +51,7 @@ def test_onnx_gives_a_padded_support_the_gate_that_torch_gives(bundle):
         np.testing.assert_allclose(ours, theirs, atol=2e-3)
 
 
+@pytest.mark.slow
 def test_the_paper_preset_trains_and_serves(encoder, tmp_path):
     small = {"dim": 16, "epochs": 1, "batch_size": 256}
     settings = load_settings(
